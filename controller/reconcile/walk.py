@@ -1,6 +1,6 @@
 """Goes through the steps in order, as far as they are finished."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -28,6 +28,7 @@ class Walk:
     steps: dict[str, StepReport] = field(default_factory=dict)
     trail: Trail = field(default_factory=Trail)
     scope: dict[str, Any] = field(init=False)
+    _has_looked_ahead: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
         self.scope = owner_scope(self.visit.subject.body, self.visit.journal.header.started_at)
@@ -88,6 +89,24 @@ class Walk:
             if (fingerprint := record.thing.applied if record.thing else done) and has_vanished(record):
                 self.trail.vanished[fingerprint] = record
 
+    def _note_dropped_items(self, step: Step, kept: Set[str | None]) -> None:
+        self._note_vanished(lambda record: record.step == step.name and record.item not in kept)
+
+    async def _note_items_dropped_after(self, position: int) -> None:
+        """A new item may have come from a later step's list. One that cannot be listed yet may have any."""
+        visit, steps = self.visit, self.spec.steps
+        if self._has_looked_ahead or visit.owner.kind == "Operation":
+            return
+        self._has_looked_ahead = True
+        scope = self.scope | {"steps": {step.name: UNKNOWN for step in steps} | self.scope["steps"]}
+        for later, step in enumerate(steps[position + 1 :], position + 1):
+            if any(record.item is not None for record in visit.journal.of_step(step.name)):
+                try:
+                    turns = await turns_of(visit.services.templates, step, later, scope)
+                except Invalid:
+                    turns = []
+                self._note_dropped_items(step, {turn.item for turn in turns})
+
     async def _take(self, step: Step, position: int) -> list[Report]:
         visit = self.visit
         try:
@@ -95,7 +114,10 @@ class Walk:
         except Invalid as error:
             return [Report(Slot(step.name), State.PENDING, str(error), Phase.INVALID)]
         items = {turn.item for turn in turns}
-        self._note_vanished(lambda record: record.step == step.name and record.item not in items)
+        self._note_dropped_items(step, items)
+        known = {record.item for record in visit.journal.of_step(step.name) if _has_history(record)}
+        if any(turn.wanted and turn.item not in known for turn in turns):
+            await self._note_items_dropped_after(position)
         reports = await take_turns(visit, step.verb, turns, self._take_turn)
         if step.ensure and visit.services.actions.resource(step.ensure.chosen()[0]).holds_state:
             for report in reports:

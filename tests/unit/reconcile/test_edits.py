@@ -175,3 +175,20 @@ def test_a_rename_is_noticed_after_an_earlier_thing_was_made_anew(world, declare
     world.billing.things("buckets").clear()
     world.run(60)
     assert "renamedFrom: old" in declare(bucket(), once("new", **ignoring))["message"]
+
+
+@pytest.mark.parametrize("later_items", ["${inputs.later}", "${steps.list.later}"])
+def test_an_item_that_moves_to_an_earlier_step_is_not_done_again(world, declare, later_items):
+    def declare_lists(earlier, later):
+        listing = bucket("list", size="${inputs.later}", outputs={"later": "${result.size}"})
+        return declare(
+            once("first", ref="${item}", forEach={"items": "${inputs.earlier}", "key": "${item}"}),
+            listing,
+            once("second", ref="${item}", forEach={"items": later_items, "key": "${item}"}),
+            inputs={"earlier": earlier, "later": later},
+        )
+
+    declare_lists([], ["a", "b"])
+    assert declare_lists(["new"], ["a", "b"])["phase"] == "Ready"
+    assert "what second[a] has already done" in declare_lists(["new", "a"], ["b"])["message"]
+    assert sorted(world.effects.refs) == ["a", "b", "new"]
