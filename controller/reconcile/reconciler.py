@@ -70,7 +70,7 @@ class Reconciler:
         return None if released else _HELD_CONNECTION_RECHECK
 
     async def _pass(self, owner: Owner, backlog: Backlog, sighting: Sighting | None) -> float | None:
-        services = self._services
+        services, began = self._services, self._services.clock()
         if sighting and sighting.body:
             subject: Object | None = Object(services.cluster, owner.kind, sighting.body)
         else:
@@ -85,7 +85,7 @@ class Reconciler:
         await self._record(backlog, journal, subject)
         if subject is None:
             services.dependencies.keep_only(owner, set())
-            return await self._tend_ownerless(journal)
+            return await self._tend_ownerless(journal, began)
 
         # Whatever was applied before this version of the owner shows in any read begun after its sighting.
         is_sighted = sighting and sighting.version == subject.metadata["resourceVersion"]
@@ -129,7 +129,7 @@ class Reconciler:
         await subject.delete()
         return None
 
-    async def _tend_ownerless(self, journal: Journal) -> float | None:
+    async def _tend_ownerless(self, journal: Journal, missed_at: float) -> float | None:
         receipt, now = journal.receipt, self._services.clock()
         if receipt is None:
             return None
@@ -142,7 +142,8 @@ class Reconciler:
         end, retention = journal.header.end, journal.header.retention
         if end is None or retention is None or any(map(records.unsettled_side, journal)):
             return None
-        if (expires_at := end.at + seconds(retention)) > now:
+        # Not by the time now: the owner may have been applied again since it was looked for.
+        if (expires_at := end.at + seconds(retention)) > missed_at:
             return expires_at
         await receipt.delete()
         return None

@@ -91,14 +91,17 @@ class Process(Cluster):
         for _, task in self._workers.values():
             task.cancel()
 
+    def freeze(self, seconds):
+        self._frozen_until = self.world.now + seconds
+        self.world.trace("freeze for", seconds)
+
     async def yield_to_fate(self):
         """Stands before and after every exchange with the outside: here a process may die or freeze."""
         world = self.world
         if not self.is_dead and world.chance(0.25):
             world.crash(self)
         elif world.chance(0.25):
-            self._frozen_until = world.now + world.random.choice((0.5, 3, 12, 25, 120))
-            world.trace("freeze until", self._frozen_until)
+            self.freeze(world.random.choice((0.5, 3, 12, 25, 120)))
         if not self.is_dead:
             await asyncio.sleep(world.latency())
         while world.now < self._frozen_until and not self.is_dead:

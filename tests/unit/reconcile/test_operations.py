@@ -7,6 +7,7 @@ import pytest
 from controller.api.names import FORGET
 from hack.testbed.manifests import as_restored, operation
 from tests.simulation.steps import bucket, once
+from tests.simulation.world import owner_of
 
 
 def run(world, *steps, seconds=5, **spec):
@@ -114,6 +115,23 @@ def test_the_receipt_outlives_the_operation_until_its_retention(world):
     assert world.receipt(order)
     world.run(100)
     assert world.receipt(order) is None
+
+
+def test_an_operation_applied_again_just_in_time_keeps_its_receipt(world):
+    order = run(world, once("charge"), ttlAfterSuccess="1s", retention="60s", seconds=50)
+    handle, [process] = world.api.handle, world.processes
+
+    def freeze_once_the_owner_is_missed(method, path, *rest):
+        if "/receipts/" in path:
+            world.api.handle = handle
+            world.apply(order)
+            process.freeze(20)
+        return handle(method, path, *rest)
+
+    world.api.handle = freeze_once_the_owner_is_missed
+    process.wake(owner_of(order))
+    world.run(60)
+    assert world.effects.refs == ["charge"]
 
 
 def test_a_receipt_does_not_expire_under_its_operation(world):
