@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence, Set
 from typing import Literal
 
+from controller.api.canonical import same
 from controller.api.receipt import Intent, Record, Run, Thing
 from controller.api.status import State
 
@@ -85,6 +86,16 @@ def releasing(thing: Thing, members: Iterable[str]) -> Thing:
 def _without(members: Sequence[str], others: Iterable[str]) -> list[str]:
     excluded = set(others)
     return [member for member in members if member not in excluded]
+
+
+def spelled_like(members: Iterable[str], others: Iterable[str]) -> set[str]:
+    """A key that ignores case, as in MySQL or a uuid column, finds one row under two spellings."""
+    folded = {member.casefold() for member in others}
+    return {member for member in members if member.casefold() in folded}
+
+
+def ids_differ(first: Thing, second: Thing) -> bool:
+    return None not in (first.id, second.id) and not same(first.id, second.id)
 
 
 def deletable(thing: Thing) -> list[str]:

@@ -1,6 +1,6 @@
 """Deletes, in reverse and from the recorded calls, the things that no step names any more."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Set
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -104,8 +104,8 @@ def _may_be_its_successor(visit: Visit, record: Record, thing: Thing) -> bool:
     # Only what is reached without a Connection, a Kubernetes object, has just one name.
     if not records.is_retired(record) or successor is None or thing.connection is None:
         return False
-    ids_differ = None not in (successor.id, thing.id) and not same(successor.id, thing.id)
-    return successor.identity != thing.identity and bool(successor.found) and not ids_differ
+    is_renamed = successor.identity != thing.identity
+    return is_renamed and bool(successor.found) and not records.ids_differ(successor, thing)
 
 
 def _resource_of(visit: Visit, record: Record) -> Resource[Any]:
@@ -125,14 +125,8 @@ def _handed_over(visit: Visit, thing: Thing, current: Set[Slot]) -> Thing:
         # An alias is reason enough to spare a thing, but not to let another step delete it.
         if same_target and theirs.identity == thing.identity:
             visit.journal.put(heir.but(thing=records.inheriting(theirs, thing, shared)))
-        thing = records.releasing(thing, shared | _respelled(thing.members, theirs.found))
+        thing = records.releasing(thing, shared | records.spelled_like(thing.members, theirs.found))
     return thing
-
-
-def _respelled(members: Sequence[str], found: Sequence[str]) -> set[str]:
-    """A key that ignores case, as in MySQL or a uuid column, finds one row under two spellings."""
-    folded = {member.casefold() for member in found}
-    return {member for member in members if member.casefold() in folded}
 
 
 async def _send_farewell(visit: Visit, record: Record, thing: Thing) -> Report:

@@ -7,13 +7,13 @@ from controller.actions.protocol import Difference, Present
 from controller.api.base import JsonObject
 from controller.api.canonical import same
 from controller.api.problems import Invalid
-from controller.api.receipt import Intent, Kept
+from controller.api.receipt import Intent, Kept, Record
 from controller.api.status import Phase, State
 from controller.engine import records
 from controller.reconcile import keeping
 from controller.reconcile.ensure.absent import create
 from controller.reconcile.ensure.look import Look
-from controller.reconcile.reports import Report, advice
+from controller.reconcile.reports import Report, advice, label
 from controller.reconcile.turns import render_secret_outputs
 
 _READY_RECHECK_SECONDS = 2.0
@@ -33,6 +33,8 @@ async def when_present(look: Look, present: Present) -> Report | None:
         return _same_id_under_new_name(look, present)
     if _may_be_a_stranger(look, present) and keeper.verdict != "done":
         return _same_id_at_new_target(look)
+    if twin := _vanished_step_that_may_have_it(look, present):
+        return _may_be_renamed(look, twin)
     _take_in(look, present)
     look.claim()
     await keeper.record_farewell(look.spec, look.scope)
@@ -85,6 +87,35 @@ def _same_id_at_new_target(look: Look) -> Report | None:
     look.keeper.verdict = None
     look.keeper.start_anew()
     return None
+
+
+def _vanished_step_that_may_have_it(look: Look, present: Present) -> Record | None:
+    """Two paths or table names can lead to one thing, which the old step's deletion would take away."""
+    record, thing = look.keeper.record, look.keeper.thing
+    if thing.seen or thing.members or record.is_own_step or thing.connection is None:
+        return None
+    found = set(look.members).difference(present.missing)
+    for old in look.trail.vanished.values():
+        theirs = old.thing
+        if (
+            theirs
+            and theirs.needs_cleanup
+            and old.step != record.step
+            and (old.item, old.action, theirs.target) == (record.item, record.action, look.target)
+            and not theirs.is_named_by(thing.identity, thing.aliases)
+            and not records.ids_differ(theirs, thing)
+            and records.spelled_like(records.deletable(theirs), found)
+        ):
+            return old
+    return None
+
+
+def _may_be_renamed(look: Look, twin: Record) -> Report:
+    return look.asking(
+        f"what it finds may be what step {label(twin.slot)} had, which is about to be deleted. "
+        f"If it is the same step, set renamedFrom: {twin.step}, or",
+        "--retry (it is another)",
+    )
 
 
 def _take_in(look: Look, present: Present) -> None:

@@ -138,3 +138,21 @@ def test_going_back_to_a_thing_does_not_seed_it_again_unasked(world):
     world.resolve(TENANT, "seed", "done")
     world.run(60)
     assert (world.status(TENANT)["phase"], world.effects.refs) == ("Ready", ["seed 1"])
+
+
+def test_a_step_that_is_renamed_and_respelled_at_once_deletes_nothing(world):
+    declare(world, bucket("old", deletionPolicy="Delete"))
+    world.billing.collections["Buckets"] = world.billing.things("buckets")
+    status = declare(world, edited(bucket("new"), path="/Buckets/logs"))
+    assert (status["phase"], "renamedFrom: old" in status["message"]) == ("Conflict", True)
+    assert declare(world, edited(bucket("new", renamedFrom="old"), path="/Buckets/logs"))["phase"] == "Ready"
+    assert calls(world) == [("PUT", "/buckets/logs")]
+
+
+def test_a_person_may_say_that_a_new_step_found_another_thing(world):
+    world.billing.things("buckets")["other"] = {"size": 1}
+    declare(world, bucket("old", deletionPolicy="Delete"))
+    assert declare(world, bucket("new", called="other"))["phase"] == "Conflict"
+    world.resolve(TENANT, "new", "retry")
+    world.run(60)
+    assert (world.status(TENANT)["phase"], list(world.billing.things("buckets"))) == ("Ready", ["other"])
