@@ -1,6 +1,7 @@
 """Runs many schedules, or replays one: `python -m tests.simulation --help`."""
 
 import argparse
+import gc
 import logging
 import multiprocessing
 import sys
@@ -17,6 +18,12 @@ def _failure(seed):
     return None
 
 
+def _prepare_worker():
+    logging.disable(logging.WARNING)
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation")
     parser.add_argument("--schedules", type=int, default=1_000_000)
@@ -31,8 +38,8 @@ def main():
 
     seeds = range(options.first_seed, options.first_seed + options.schedules)
     began, failures = time.perf_counter(), 0
-    with multiprocessing.Pool(options.processes) as pool:
-        for count, failure in enumerate(pool.imap(_failure, seeds, chunksize=20), 1):
+    with multiprocessing.Pool(options.processes, initializer=_prepare_worker) as pool:
+        for count, failure in enumerate(pool.imap(_failure, seeds, chunksize=100), 1):
             if failure:
                 failures += 1
                 print(failure, flush=True)

@@ -2,7 +2,9 @@
 
 import itertools
 import json
-from collections import defaultdict
+from typing import NamedTuple
+
+from pydantic_core import from_json, to_json
 
 from controller.api.base import timestamp
 from controller.cluster.client import JSON_PATCH, Rejected, path_of
@@ -23,13 +25,20 @@ def _merged(base, patch):
 
 
 def _with_additions(body, patch):
+    body = dict(body)
     for operation in patch:
         *parents, last = operation["path"].split("/")[1:]
         holder = body
         for parent in parents:
+            holder[parent] = dict(holder[parent])
             holder = holder[parent]
         holder[last] = operation["value"]
     return body
+
+
+class _Version(NamedTuple):
+    body: dict  # never changed, so watchers may share it
+    text: str  # with sorted keys; whoever reads gets a copy from this
 
 
 class ApiServer:
@@ -38,8 +47,8 @@ class ApiServer:
         self.writes = []  # (method, path), of operators only
         self.late_writes = []  # timers of requests that are still on their way
         self._clock = clock
-        self._stored = {}  # as JSON text with sorted keys, so that nobody shares an object
-        self._earlier = defaultdict(list)
+        self._stored = {}
+        self._previous = {}
         self._counter = itertools.count(1)
 
     def get(self, kind, name):
@@ -51,9 +60,9 @@ class ApiServer:
     def apply(self, manifest):
         kind, name = manifest["kind"], manifest["metadata"]["name"]
         if (current := self.get(kind, name)) is None:
-            self._create(path_of(kind, NAMESPACE), json.loads(json.dumps(manifest)))
+            self._create(path_of(kind, NAMESPACE), from_json(to_json(manifest)))
         else:
-            changes = {key: manifest[key] for key in ("spec", "data") if key in manifest}
+            changes = from_json(to_json({key: manifest[key] for key in ("spec", "data") if key in manifest}))
             self._update(path_of(kind, NAMESPACE, name), current, current | changes)
 
     def patch(self, kind, name, patch):
@@ -67,14 +76,14 @@ class ApiServer:
         """Gone at once, finalizers or not, and with no past."""
         path = path_of(kind, NAMESPACE, name)
         self._stored.pop(path, None)
-        self._earlier.pop(path, None)
+        self._previous.pop(path, None)
 
     def cut_off_late_writes(self):
         for timer in self.late_writes:
             timer.cancel()
 
     def previous_version(self, path):
-        return json.loads(self._earlier[path][-1]) if self._earlier[path] else None
+        return from_json(self._previous[path].text) if path in self._previous else None
 
     def handle(self, method, path, body, query, content_type):
         if method != "GET":
@@ -86,16 +95,16 @@ class ApiServer:
                 ]
                 return {"metadata": {}, "items": selected}
             case "GET":
-                return self._existing(path)
+                return from_json(self._existing(path).text)
             case "POST":
-                return self._create(path, json.loads(body))
+                return self._create(path, from_json(body))
             case "PATCH":
-                return self._patch(path, json.loads(body), content_type)
+                return self._patch(path, from_json(body), content_type)
             case "DELETE":
-                return self._delete(path, json.loads(body)["preconditions"])
+                return self._delete(path, from_json(body)["preconditions"])
 
     def _load(self, path):
-        return json.loads(self._stored[path]) if path in self._stored else None
+        return from_json(self._stored[path].text) if path in self._stored else None
 
     def _list(self, collection):
         return [self._load(path) for path in self._stored if path.startswith(collection + "/")]
@@ -103,7 +112,7 @@ class ApiServer:
     def _existing(self, path):
         if path not in self._stored:
             raise Rejected(404, "NotFound", path)
-        return self._load(path)
+        return self._stored[path]
 
     def _create(self, collection, body):
         metadata, number = body["metadata"], next(self._counter)
@@ -118,12 +127,8 @@ class ApiServer:
 
     def _patch(self, path, patch, content_type):
         path = path.removesuffix("/status")
-        current = self._existing(path)
-        patched = (
-            _with_additions(self._load(path), patch)
-            if content_type == JSON_PATCH
-            else _merged(current, patch)
-        )
+        current = self._existing(path).body
+        patched = _with_additions(current, patch) if content_type == JSON_PATCH else _merged(current, patch)
         if patched["metadata"]["resourceVersion"] != current["metadata"]["resourceVersion"]:
             raise Rejected(409, "Conflict", path)
         return self._update(path, current, patched)
@@ -137,7 +142,7 @@ class ApiServer:
         return self._store(path, current, changed)
 
     def _delete(self, path, preconditions):
-        current = self._existing(path)
+        current = self._existing(path).body
         if any(current["metadata"][key] != value for key, value in preconditions.items()):
             raise Rejected(409, "Conflict", path)
         return self._update(path, current, _merged(current, {"metadata": {"deletionTimestamp": "now"}}))
@@ -145,13 +150,13 @@ class ApiServer:
     def _store(self, path, before, after):
         if after is None:
             del self._stored[path]
-            self._earlier.pop(path, None)
+            self._previous.pop(path, None)
         else:
             after["metadata"]["resourceVersion"] = str(next(self._counter))
             if before:
-                self._earlier[path].append(self._stored[path])
-            self._stored[path] = json.dumps(after, sort_keys=True)
+                self._previous[path] = self._stored[path]
+            self._stored[path] = _Version(after, json.dumps(after, sort_keys=True))
         stored = self._load(path)
         for watcher in self.watchers:
-            watcher(before, stored)
+            watcher(before, after)
         return stored

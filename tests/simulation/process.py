@@ -2,16 +2,21 @@
 
 import asyncio
 import contextlib
-import json
+from functools import cached_property
 from random import Random
+
+from pydantic_core import from_json, to_json
 
 from controller.api.names import CONTROL_ANNOTATIONS, Owner
 from controller.cluster.client import Cluster, ClusterError, Rejected, Unreachable
 from controller.connections.link import Environment, Link
 from controller.connections.network import NetworkPolicy
 from controller.expressions.templates import Templates
+from controller.inbox.backlog import Backlogs
+from controller.inbox.intake import Intake
 from controller.reconcile.reconciler import Reconciler, Sighting, is_newcomer
 from controller.reconcile.services import Services
+from controller.runtime.workers import FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS
 from tests.simulation import billing
 from tests.simulation.api_server import NAMESPACE
 
@@ -38,10 +43,18 @@ class Process(Cluster):
         self.is_dead = False
         self._frozen_until = 0.0
         self._links = {}
-        self._workers = {}
+        self._wakers = {}
+        self._tasks = []
         self._newcomers = {}
         random = Random(world.random.getrandbits(32))
-        self.services = Services(self, _TEMPLATES, self, self, clock=world.loop.wall_time, random=random)
+        self.services = Services(
+            self,
+            _TEMPLATES,
+            self,
+            self,
+            clock=world.loop.wall_time,
+            random=random,
+        )
         self._reconciler = Reconciler(self.services)
         for kind in ("Stack", "Operation", "Receipt"):
             for body in world.api.all(kind):
@@ -64,17 +77,28 @@ class Process(Cluster):
             owner = Owner(body["kind"], NAMESPACE, body["metadata"]["name"])
             # Never withdrawn, as if the watch lagged.
             if after and is_newcomer(after):
-                self._newcomers[owner] = Sighting("", 0, json.loads(json.dumps(after)))
+                self._newcomers[owner] = Sighting("", 0, from_json(to_json(after)))
             self.wake(owner)
 
     def wake(self, owner):
-        if owner not in self._workers:
-            woken = asyncio.Event()
-            self._workers[owner] = woken, self.world.spawn(self._work(owner, woken))
-        self._workers[owner][0].set()
+        if owner not in self._wakers:
+            self._wakers[owner] = asyncio.Event()
+            self.spawn(self._work(owner, self._wakers[owner]))
+        self._wakers[owner].set()
+
+    def spawn(self, work):
+        """The task dies with the process."""
+        self._tasks.append(task := self.world.spawn(work))
+        return task
+
+    @cached_property
+    def intake(self):
+        backlogs = Backlogs(cluster_wide=True)
+        backlogs.listed(None, set())
+        return Intake(self.services, backlogs)
 
     async def _work(self, owner, woken):
-        delay = None
+        delay, failures = None, 0
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(delay):
@@ -82,13 +106,17 @@ class Process(Cluster):
             woken.clear()
             try:
                 delay = await self._reconciler.reconcile(owner, self._newcomers.pop(owner, None))
+                failures = 0
             except ClusterError:
-                delay = 1
+                failures += 1
+                delay = min(
+                    FIRST_BACKOFF_SECONDS * 2**failures, LONGEST_BACKOFF_SECONDS
+                ) * self.world.random.uniform(0.5, 1)
             self.world.count_pass()
 
     def kill(self):
         self.is_dead = True
-        for _, task in self._workers.values():
+        for task in self._tasks:
             task.cancel()
 
     def freeze(self, seconds):
@@ -110,7 +138,7 @@ class Process(Cluster):
             raise asyncio.CancelledError
 
     async def request(self, identity, method, path, *, body=None, query=None, content_type=None, accept=None):
-        world, arguments = self.world, (method, path, json.dumps(body), query, content_type)
+        world, arguments = self.world, (method, path, to_json(body), query, content_type)
         await self.yield_to_fate()
         if world.is_down("api"):
             raise Unreachable("connection refused")

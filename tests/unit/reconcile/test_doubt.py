@@ -182,7 +182,7 @@ def test_an_answer_outlives_an_outage_of_the_api_server(world):
     world.billing.scripted.append(go_down)
     order = operation("order", once("charge"))
     world.apply(order)
-    world.run(130)
+    world.run(160)
     assert (world.status(order)["phase"], world.effects.refs) == ("Succeeded", ["charge"])
 
 
