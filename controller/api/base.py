@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import cache, lru_cache
 from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
 from pydantic import (
@@ -33,11 +34,22 @@ class Model(BaseModel):
         defer_build=True,
     )
 
-    # Wire names of siblings that exclude each other. The CRDs get the same rules.
+    # Rules for the CRD, as (CEL rule, message).
+    schema_rules: ClassVar[tuple[tuple[str, str], ...]] = ()
+
+    def wire(self) -> JsonObject:
+        """Only the fields that were set, so that a default added later changes no hash."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Choice(Model):
+    """A model with fields that exclude each other, given by their wire names. The CRDs get the same rules."""
+
     exactly_one: ClassVar[tuple[str, ...]] = ()
     at_most_one: ClassVar[tuple[str, ...]] = ()
-    # Further rules for the CRD, as (CEL rule, message).
-    schema_rules: ClassVar[tuple[tuple[str, str], ...]] = ()
 
     @model_validator(mode="after")
     def _check_alternatives(self) -> Self:
@@ -48,28 +60,24 @@ class Model(BaseModel):
         return self
 
     def _present(self, wire_names: tuple[str, ...]) -> list[tuple[str, Any]]:
-        return [
-            (field.alias, getattr(self, name))
-            for name, field in type(self).model_fields.items()
-            if field.alias in wire_names and getattr(self, name) is not None
-        ]
+        names, values = _names_by_wire_name(type(self)), vars(self)
+        return [(name, value) for name in wire_names if (value := values[names[name]]) is not None]
 
     def chosen(self) -> tuple[str, Any]:
         """The wire name and value of the one alternative that is set."""
         return self._present(self.exactly_one)[0]
 
-    def wire(self) -> JsonObject:
-        """Only the fields that were set, so that a default added later changes no hash."""
-        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+@cache
+def _names_by_wire_name(model: type[Model]) -> dict[str, str]:
+    return {field.alias or name: name for name, field in model.model_fields.items()}
 
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)"
 
 
+@lru_cache(maxsize=256)
 def seconds(duration: str) -> float:
     return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in re.findall(_DURATION_PART, duration))
 

@@ -2,8 +2,13 @@
 
 import hashlib
 import json
+import re
 
 from controller.api.base import Json
+
+_SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False)
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
+_MAYBE_WHOLE_FLOAT = re.compile(r"\.0\b|e\+")
 
 
 def _without_whole_floats(value: Json) -> Json:
@@ -18,7 +23,8 @@ def _without_whole_floats(value: Json) -> Json:
 
 
 def canonical(value: Json) -> str:
-    return json.dumps(_without_whole_floats(value), sort_keys=True, separators=(",", ":"), allow_nan=False)
+    text = _SORTED.encode(value)
+    return _SORTED.encode(_without_whole_floats(value)) if _MAYBE_WHOLE_FLOAT.search(text) else text
 
 
 def same(left: Json, right: Json) -> bool:
@@ -32,11 +38,16 @@ def digest(value: Json) -> str:
 
 def size_of(value: Json) -> int:
     """Bytes that the value takes as JSON in UTF-8."""
-    return len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
+    return len(_COMPACT.encode(value).encode(errors="replace"))
 
 
 def nests_deeper(value: Json, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    members = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(nests_deeper(member, levels - 1) for member in members)
+    layer = [value]
+    for _ in range(levels + 1):
+        containers = [member for member in layer if isinstance(member, (dict, list))]
+        if not containers:
+            return False
+        layer = [
+            member for each in containers for member in (each.values() if isinstance(each, dict) else each)
+        ]
+    return True

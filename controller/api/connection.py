@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from controller.api.base import Duration, Model, PositiveDuration, seconds
+from controller.api.base import Choice, Duration, Model, PositiveDuration, seconds
 from controller.api.brokers import AmqpConnection, KafkaConnection, SqsConnection
 from controller.api.http import HttpConnection
 from controller.api.mail import SmtpConnection
@@ -18,7 +18,7 @@ class RateLimit(Model):
     """The period."""
 
 
-class ConnectionSpec(Model):
+class ConnectionSpec(Choice):
     """One target. Any string in it may use `${secret("name", "key")}`."""
 
     exactly_one = ("http", "sql", "smtp", "amqp", "kafka", "sqs")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from controller.api.base import Json, JsonObject, Model
+from controller.api.base import Choice, Json, JsonObject, Model
 from controller.api.connection import ConnectionSpec
 from controller.api.inbox import InboxSpec, InboxStatus
 from controller.api.names import GROUP, PLURALS, VERSION
@@ -188,6 +188,12 @@ def _described(schema: JsonObject) -> JsonObject:
 
 
 def _rules(model: type[Model], properties: JsonObject) -> Iterator[tuple[str, str]]:
+    if issubclass(model, Choice):
+        yield from _choice_rules(model, properties)
+    yield from model.schema_rules
+
+
+def _choice_rules(model: type[Choice], properties: JsonObject) -> Iterator[tuple[str, str]]:
     for names, comparison, wording in (
         (model.exactly_one, "==", "exactly"),
         (model.at_most_one, "<=", "at most"),
@@ -197,4 +203,3 @@ def _rules(model: type[Model], properties: JsonObject) -> Iterator[tuple[str, st
         if len(visible) > 1 and (visible == list(names) or comparison == "<="):
             count = " + ".join(f"(has(self.{name}) ? 1 : 0)" for name in visible)
             yield f"{count} {comparison} 1", f"set {wording} one of {', '.join(names)}"
-    yield from model.schema_rules

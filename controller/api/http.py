@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from controller.api.base import Json, Model, PositiveDuration
+from controller.api.base import Choice, Json, Model, PositiveDuration
 from controller.api.common import SecretOutputs, Tls
 from controller.api.marks import Mark, Render
 
@@ -39,7 +39,7 @@ class OAuth2(Model):
     """Whether the id and secret are sent as basic authentication or as form fields."""
 
 
-class Idempotency(Model):
+class Idempotency(Choice):
     """The target's promise to act only once for each key. Declare it only if the target documents it."""
 
     exactly_one = ("header", "bodyField")
@@ -55,7 +55,7 @@ class Idempotency(Model):
     """How long the target remembers a key, such as `24h`."""
 
 
-class HttpConnection(Model):
+class HttpConnection(Choice):
     """An HTTP API."""
 
     at_most_one = ("basicAuth", "oauth2")
@@ -127,7 +127,7 @@ class Judged(Model):
     poll: Annotated[Poll | None, Mark.NOT_IN_FINGERPRINT] = None
 
 
-class HttpCall(Judged):
+class HttpCall(Judged, Choice):
     """One HTTP request."""
 
     at_most_one = ("json", "form", "text")

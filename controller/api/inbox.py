@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from controller.api.base import Duration, Json, Model, ObjectName, PositiveDuration, seconds
+from controller.api.base import Choice, Duration, Json, Model, ObjectName, PositiveDuration, seconds
 from controller.api.marks import Render
 from controller.api.owners import Steps, check_operation_steps
 from controller.api.status import Condition
@@ -63,7 +63,7 @@ class OutboxSource(Model):
     """How long to wait after finding no rows."""
 
 
-class Source(Model):
+class Source(Choice):
     """Where messages come from."""
 
     exactly_one = ("http", "queue", "outbox")

@@ -1,7 +1,6 @@
 """The two ways a pass can be held up, sorted by who can fix them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -57,10 +56,14 @@ def parse(model: type[M], wire: Json) -> M:
         raise Invalid.first_of(error) from None
 
 
-@contextmanager
-def at(*path: str | int) -> Iterator[None]:
-    """Locate any Invalid raised inside under this path."""
-    try:
-        yield
-    except Invalid as error:
-        raise error.under(*path) from None
+class at:
+    """Locate any Invalid raised inside under this path. Not a generator, as each pass enters dozens."""
+
+    def __init__(self, *path: str | int) -> None:
+        self._path = path
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Invalid):
+            raise error.under(*self._path) from None

@@ -70,6 +70,9 @@ class Kept(Stored):
     """Why something that should be here could not be computed."""
 
 
+NOTHING_KEPT = Kept()
+
+
 class Intent(Stored):
     """What a create or update will have achieved once it is done."""
 
@@ -129,7 +132,7 @@ class Run(Stored):
     """When the run became Done or Failed."""
     resolved: bool = False
     """Whether a person decided how it ended."""
-    kept: Kept = Kept()
+    kept: Kept = Field(default_factory=lambda: NOTHING_KEPT)  # a plain default would be deep-copied
     message: str | None = None
     """The latest thing that went wrong."""
 

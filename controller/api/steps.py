@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from controller.api.base import Identifier, Json, Model
+from controller.api.base import Choice, Identifier, Json, Model
 from controller.api.brokers import Publish
 from controller.api.common import SecretOutputs
 from controller.api.http import HttpCall, HttpResource
@@ -16,7 +16,7 @@ from controller.api.sql import RowsResource, SqlCall, SqlResource
 DeletionPolicy = Literal["Retain", "Delete", "DeleteAdopted"]
 
 
-class Action(Model):
+class Action(Choice):
     """Something that happens."""
 
     exactly_one = ("http", "sql", "job", "mail", "publish")
@@ -37,7 +37,7 @@ class Once(Action):
     """What a change to a step that is done means: stall, or leave it done."""
 
 
-class Ensure(Model):
+class Ensure(Choice):
     """Keep this true: observe, compare, and act only on the difference."""
 
     exactly_one = ("http", "rows", "sql", "object", "password")
@@ -62,7 +62,7 @@ class ForEach(Model):
     """What identifies an item, such as `${item.name}`. The order of the list does not matter."""
 
 
-class Step(Model):
+class Step(Choice):
     """One step. Steps run in list order."""
 
     exactly_one = ("ensure", "once")

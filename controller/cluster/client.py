@@ -6,6 +6,7 @@ Every call names who it acts as, so impersonation cannot be forgotten.
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -48,6 +49,7 @@ class Unreachable(ClusterError):
     """No answer came. A write may or may not have happened."""
 
 
+@lru_cache(maxsize=1024)
 def path_of(kind: str, namespace: str | None, name: str | None = None) -> str:
     """The path of one of our own kinds, a Secret or an Event; of the collection if there is no name."""
     if kind in PLURALS:

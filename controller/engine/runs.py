@@ -1,5 +1,7 @@
 """The changes that a run can go through. `machine` decides which one applies."""
 
+from typing import Any
+
 from controller.api.receipt import Kept, Protection, Run
 from controller.api.status import Guard, State
 from controller.engine import backoff
@@ -64,21 +66,30 @@ def accepted(run: Run, outcome: Accepted, kept: Kept, now: float) -> Run:
     )
 
 
-def done(run: Run, kept: Kept, now: float) -> Run:
-    """Drops all that served to send it again: a Receipt may hold thousands of these."""
-    guard = protection_of(run).guard
-    # Without a key, a stray earlier attempt can still land, so whatever reverses this must outwait it.
-    stray_until = run.doubt_until if guard is Guard.METHOD or run.converges else None
+def _bare(run: Run, state: State, **kept: Any) -> Run:
+    """What names the run, and nothing of its attempts but their number."""
     return Run(
-        state=State.DONE,
+        state=state,
         purpose=run.purpose,
         key=run.key,
         fingerprint=run.fingerprint,
         started_at=run.started_at,
         converges=run.converges,
+        attempts=run.attempts,
+        **kept,
+    )
+
+
+def done(run: Run, kept: Kept, now: float) -> Run:
+    """Drops all that served to send it again: a Receipt may hold thousands of these."""
+    guard = protection_of(run).guard
+    # Without a key, a stray earlier attempt can still land, so whatever reverses this must outwait it.
+    stray_until = run.doubt_until if guard is Guard.METHOD or run.converges else None
+    return _bare(
+        run,
+        State.DONE,
         intent=run.intent,
         protection=Protection(guard=guard),
-        attempts=run.attempts,
         doubt_until=stray_until,
         ended_at=now,
         kept=kept,
@@ -95,15 +106,7 @@ def in_doubt(run: Run, why: str) -> Run:
 
 def cleared(run: Run) -> Run:
     """A person vouches that it never happened. The key stays, in case they are wrong."""
-    return Run(
-        state=State.PENDING,
-        purpose=run.purpose,
-        key=run.key,
-        fingerprint=run.fingerprint,
-        started_at=run.started_at,
-        converges=run.converges,
-        attempts=run.attempts,
-    )
+    return _bare(run, State.PENDING)
 
 
 def succeeding(previous: Run | None, fresh: Run) -> Run:

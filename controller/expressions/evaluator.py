@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Collection, Mapping
 
+from cachetools import FIFOCache
+
 from controller.api.base import Json, JsonObject
 from controller.api.problems import Invalid
 from controller.expressions.sandbox import Sandbox
@@ -68,7 +70,7 @@ def _check_names(expression: Expression, names: Collection[str]) -> None:
 class Evaluator:
     def __init__(self, sandbox: Sandbox | None = None) -> None:
         self._sandbox = sandbox or Sandbox()
-        self._compiles: dict[str, None] = {}
+        self._compiles: FIFOCache[str, None] = FIFOCache(_MOST_REMEMBERED)
 
     async def check(self, expression: Expression, names: Collection[str]) -> None:
         _check_names(expression, names)
@@ -78,8 +80,6 @@ class Evaluator:
         if "error" in answer:
             raise Invalid(_reworded(answer["error"]))
         self._compiles[expression.source] = None
-        if len(self._compiles) > _MOST_REMEMBERED:
-            del self._compiles[next(iter(self._compiles))]
 
     async def evaluate(self, expression: Expression, scope: Scope) -> Json:
         """The result, or UNKNOWN if the expression mentions something unknown."""

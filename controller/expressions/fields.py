@@ -17,7 +17,8 @@ class MarkedField(NamedTuple):
     name: str
     alias: str
     render: Render | None
-    marks: frozenset[Mark]
+    sees_id: bool
+    is_in_fingerprint: bool
 
 
 class Site(NamedTuple):
@@ -36,14 +37,16 @@ def _fields_of(model: type[Model]) -> tuple[MarkedField, ...]:
             name,
             field.alias or name,
             next((mark for mark in field.metadata if isinstance(mark, Render)), None),
-            frozenset(mark for mark in field.metadata if isinstance(mark, Mark)),
+            Mark.SEES_ID in field.metadata,
+            Mark.NOT_IN_FINGERPRINT not in field.metadata and Render.ANSWER not in field.metadata,
         )
         for name, field in model.model_fields.items()
     )
 
 
 def set_fields(model: Model) -> list[MarkedField]:
-    return [field for field in _fields_of(type(model)) if field.name in model.model_fields_set]
+    given = model.model_fields_set
+    return [field for field in _fields_of(type(model)) if field.name in given]
 
 
 def conditions(value: Model | Json, path: FieldPath = ()) -> Iterator[tuple[str, FieldPath]]:
@@ -65,26 +68,28 @@ def check_depth(path: FieldPath) -> None:
         raise Invalid(f"nested more than {MAX_NESTING} levels deep", path[:4])
 
 
-def sites(
-    value: Model | Json, render: Render | None = None, path: FieldPath = (), sees_id: bool = False
-) -> Iterator[Site]:
-    """Every marked string with `${` in it, map keys included. `render` stands for a mark on the whole."""
+def sites_of(template: Model | Json) -> list[Site]:
+    """Every marked string with `${` in it, map keys included. Plain JSON counts as one marked value."""
+    found: list[Site] = []
+    _find_sites(template, None if isinstance(template, Model) else Render.VALUE, (), False, found)
+    return found
+
+
+def _find_sites(
+    value: Json, render: Render | None, path: FieldPath, sees_id: bool, found: list[Site]
+) -> None:
     if isinstance(value, str):
         if render and "${" in value:
-            yield Site(value, path, render, sees_id)
-    elif isinstance(value, Model):
-        for field in set_fields(value):
-            below = sees_id or Mark.SEES_ID in field.marks
-            yield from sites(getattr(value, field.name), field.render or render, (*path, field.alias), below)
+            found.append(Site(value, path, render, sees_id))
     elif isinstance(value, dict):
         for key, member in value.items():
-            yield from sites(key, render, (*path, key), sees_id)
-            yield from sites(member, render, (*path, key), sees_id)
-    elif isinstance(value, list | tuple):
+            below = (*path, key)
+            _find_sites(key, render, below, sees_id, found)
+            _find_sites(member, render, below, sees_id, found)
+    elif isinstance(value, (list, tuple)):
         for index, member in enumerate(value):
-            yield from sites(member, render, (*path, index), sees_id)
-
-
-def sites_of(template: Model | Json) -> Iterator[Site]:
-    """A model goes by its marks, and plain JSON is a value."""
-    return sites(template, None if isinstance(template, Model) else Render.VALUE)
+            _find_sites(member, render, (*path, index), sees_id, found)
+    elif isinstance(value, Model):
+        for field in set_fields(value):
+            member, below = getattr(value, field.name), (*path, field.alias)
+            _find_sites(member, field.render or render, below, sees_id or field.sees_id, found)

@@ -53,12 +53,13 @@ class Rendering:
         if render is Render.ANSWER or template is None:
             return template
         check_depth(path)
-        if isinstance(template, Model):
-            return await self._model(template, render, path)
-        if isinstance(template, dict):
-            return await self._map(template, render, path)
-        if isinstance(template, list):
-            return [await self.of(member, render, (*path, index)) for index, member in enumerate(template)]
+        if not isinstance(template, str):
+            if isinstance(template, dict):
+                return await self._map(template, render, path)
+            if isinstance(template, list):
+                return [await self.of(each, render, (*path, index)) for index, each in enumerate(template)]
+            if isinstance(template, Model):
+                return await self._model(template, render, path)
         if render is None:
             return template
         try:

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
+from cachetools import FIFOCache
+
 from controller.api.base import JsonObject
 from controller.api.limits import MIB
 from controller.api.problems import Invalid, Waiting
@@ -128,15 +130,13 @@ class Sandbox:
         self._quick_seconds = quick.cpu_seconds
         self._quick = _Lane(quick)
         self._full = _Lane(full)
-        self._costly: dict[str, None] = {}
+        self._costly: FIFOCache[str, None] = FIFOCache(_MOST_REMEMBERED)
 
     async def ask(self, source: str, request: bytes) -> JsonObject:
         if source not in self._costly:
             with suppress(_OverBudget):
                 return await self._quick.ask(request)
             self._costly[source] = None
-            if len(self._costly) > _MOST_REMEMBERED:
-                del self._costly[next(iter(self._costly))]
         answer = await self._full.ask(request)
         if answer["seconds"] < self._quick_seconds / 4:
             self._costly.pop(source, None)

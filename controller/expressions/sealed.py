@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from controller.api.base import Json, JsonObject, Model
-from controller.api.marks import Mark, Render
+from controller.api.marks import Render
 from controller.api.problems import FieldPath, Invalid
 from controller.expressions import holes, paths
 from controller.expressions.fields import set_fields, sites_of
@@ -146,6 +146,8 @@ def _reveal(value: Json, render: Render | None, path: FieldPath, secrets: Mappin
 
 def reveal(sealed: M, secrets: Mapping[SecretRef, str]) -> M:
     """The model with its holes filled. SQL text stays sealed, for `sql_parts`."""
+    if not secrets and all(site.render is Render.ANSWER for site in sites_of(sealed)):
+        return sealed
     revealed: M = _reveal(sealed, None, (), secrets)
     return revealed
 
@@ -155,7 +157,7 @@ def _effect_only(value: Json, wire: Json) -> Json:
         return {
             field.alias: _effect_only(getattr(value, field.name), wire[field.alias])
             for field in set_fields(value)
-            if field.render is not Render.ANSWER and Mark.NOT_IN_FINGERPRINT not in field.marks
+            if field.is_in_fingerprint
         }
     if isinstance(value, dict):
         return {key: _effect_only(member, wire[key]) for key, member in value.items()}

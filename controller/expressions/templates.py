@@ -6,7 +6,7 @@ from typing import TypeVar
 from controller.api.base import Json, JsonObject, Model
 from controller.api.limits import MAX_RECEIPT_BYTES, MAX_RESPONSE_BYTES
 from controller.api.marks import Render
-from controller.api.problems import Invalid
+from controller.api.problems import Invalid, at
 from controller.expressions.evaluator import UNKNOWN, Evaluator, Scope
 from controller.expressions.fields import Site, conditions, sites_of
 from controller.expressions.rendering import Rendering, check_placement, sole_placeholder
@@ -25,10 +25,8 @@ def _placeholders(template: Model | Json, only: Render | None = None) -> Iterato
         # In a sealed model, the other sites are no longer templates.
         if only not in (None, site.render):
             continue
-        try:
+        with at(*site.path):
             parts = scan(site.text)
-        except Invalid as error:
-            raise error.under(*site.path) from None
         yield from ((site, part) for part in parts if isinstance(part, Placeholder))
 
 
@@ -95,17 +93,13 @@ class Templates:
     async def check(self, template: Model | Json, names: Set[str], steps: Set[str]) -> None:
         """Find what is wrong whatever the data: syntax, unknown names and steps, misplaced functions."""
         for condition, path in conditions(template):
-            try:
+            with at(*path):
                 condition_in(condition)
-            except Invalid as error:
-                raise error.under(*path) from None
         for site, placeholder in _placeholders(template):
             is_answer = site.render is Render.ANSWER
             visible = {*names, *(_ANSWER_NAMES if is_answer else ()), *(("id",) if site.sees_id else ())}
-            try:
+            with at(*site.path):
                 check_placement(placeholder, site.render, isinstance(template, Model) and not is_answer)
-            except Invalid as error:
-                raise error.under(*site.path) from None
             if isinstance(placeholder.content, Expression):
                 try:
                     await self._evaluator.check(placeholder.content, visible)

@@ -10,7 +10,7 @@ from controller.api.canonical import nests_deeper, size_of
 from controller.api.inbox import InboxSpec, Source
 from controller.api.limits import KIB, MAX_NESTING
 from controller.api.owners import OperationSpec
-from controller.api.problems import Invalid
+from controller.api.problems import Invalid, at, parse
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.templates import Templates, condition_in
 from controller.inbox.delivery import inbox_label
@@ -73,45 +73,36 @@ async def check_inbox(body: JsonObject, templates: Templates) -> InboxSpec:
     """Raises Invalid, with a path that starts inside `spec`."""
     if nests_deeper(body.get("spec"), MAX_NESTING):
         raise Invalid(f"the spec is nested more than {MAX_NESTING} levels deep")
-    try:
-        spec = InboxSpec.model_validate(body.get("spec") or {})
-    except ValidationError as error:
-        raise Invalid.first_of(error) from None
+    spec = parse(InboxSpec, body.get("spec") or {})
     _check_shapes(spec)
     for name, template in (("key", spec.key), ("when", spec.when), ("inputs", spec.inputs)):
-        try:
+        with at(name):
             await templates.check(template, {"message"}, set())
-        except Invalid as error:
-            raise error.under(name) from None
     if spec.source.http:
-        try:
+        with at("source", "http"):
             await templates.check(spec.source.http, set(), set())
-        except Invalid as error:
-            raise error.under("source", "http") from None
     if spec.key is not None and "message" not in await templates.roots(spec.key):
         raise Invalid(
             "would make every message a repeat of the first; write it like ${message.body.id}", ["key"]
         )
-    await _rehearse(spec, templates)
+    await _rehearse(spec, body["spec"]["steps"], templates)
     return spec
 
 
-async def _rehearse(spec: InboxSpec, templates: Templates) -> None:
+async def _rehearse(spec: InboxSpec, declared_steps: Json, templates: Templates) -> None:
     """With the names of the inputs but not their values, so that a typo does not fail every message."""
     inputs: Json = UNKNOWN if spec.inputs else {}
     if isinstance(spec.inputs, dict):
         inputs = dict.fromkeys(spec.inputs, UNKNOWN)
     metadata = dict.fromkeys(("namespace", "name", "labels"), UNKNOWN)
-    operation = {"metadata": metadata, "spec": {"inputs": inputs}}
+    operation = {"metadata": metadata, "spec": {"inputs": inputs, "steps": declared_steps}}
     await check_parsed(OperationSpec(steps=spec.steps, outputs=spec.outputs), operation, templates, Actions())
 
 
 def _check_shapes(spec: InboxSpec) -> None:
     if isinstance(spec.when, str):
-        try:
+        with at("when"):
             condition_in(spec.when)
-        except Invalid as error:
-            raise error.under("when") from None
     if not (spec.inputs is None or isinstance(spec.inputs, dict) or _is_expression(spec.inputs)):
         raise Invalid("must be a map, or one expression such as ${message.body}", ["inputs"])
     if size_of(spec.inputs) > _MAX_TEMPLATE_BYTES:

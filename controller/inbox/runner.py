@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from controller.api.base import JsonObject
 from controller.api.inbox import HttpSource, Source
-from controller.api.problems import Invalid, Waiting
+from controller.api.problems import Invalid, Waiting, at
 from controller.cluster.client import MERGE_PATCH, OPERATOR, ClusterError, path_of
 from controller.cluster.dependencies import Dependency, Named
 from controller.cluster.tasks import end
@@ -118,10 +118,8 @@ class Runner:
         self._status_stale.set()
 
     async def _verifier(self, source: HttpSource, access: Access) -> Verifier:
-        try:
+        with at("source", "http"):
             return Verifier(await access.reveal(await self._services.templates.render(source, {})))
-        except Invalid as error:
-            raise error.under("source", "http") from None
 
     async def _source_job(self, source: Source, access: Access) -> dict[Hashable, Job]:
         types = BROKER_TYPES if source.queue else ("sql",)

@@ -2,13 +2,12 @@
 
 import asyncio
 import hmac
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Sequence, Set
 from typing import NamedTuple, TypeVar
 
 from controller.api.base import Json, JsonObject, Model
 from controller.api.canonical import digest
-from controller.api.connection import ConnectionSpec
-from controller.api.problems import Invalid, Waiting, parse
+from controller.api.problems import Invalid, Waiting
 from controller.cluster.client import OPERATOR, path_of
 from controller.cluster.dependencies import Dependency, Named
 from controller.cluster.objects import Object
@@ -17,6 +16,7 @@ from controller.cluster.shared_reads import SharedReads
 from controller.connections.link import Link
 from controller.expressions.redaction import Redactor
 from controller.expressions.sealed import SecretRef, reveal, secret_refs
+from controller.reconcile.sealed_connections import SealedConnection, seal_connection
 from controller.reconcile.services import Services
 
 M = TypeVar("M", bound=Model)
@@ -44,7 +44,7 @@ class Access:
         self._sharing = sharing
         self._secrets: dict[str, Secret | None] = {}
         self._connections: dict[str, Object | None] = {}
-        self._links: dict[str, tuple[Link, ConnectionSpec]] = {}
+        self._links: dict[str, tuple[Link, SealedConnection]] = {}
         self._reading = asyncio.Lock()
 
     def forget_reads(self) -> None:
@@ -78,8 +78,10 @@ class Access:
                 )
             return self._connections[name]
 
-    async def reveal(self, sealed: M) -> M:
-        values = {ref: (await self._holding(ref)).text(ref.key) for ref in sorted(secret_refs(sealed))}
+    async def reveal(self, sealed: M, refs: Set[SecretRef] | None = None) -> M:
+        """`refs` are its secrets, if the caller has them at hand."""
+        refs = secret_refs(sealed) if refs is None else refs
+        values = {ref: (await self._holding(ref)).text(ref.key) for ref in sorted(refs)}
         for value in values.values():
             self.redactor.add(value)
         return reveal(sealed, values)
@@ -92,13 +94,13 @@ class Access:
             raise Waiting(f"waiting for key {ref.key} in Secret {ref.name}")
         return secret
 
-    async def stamp(self, sealed: Json) -> str:
+    async def stamp(self, sealed: Json, refs: Set[SecretRef] | None = None) -> str:
         """A hash that changes when the value or a secret in it does.
 
         Each secret is hashed with its Secret's uid as the key, so a reader of the hash cannot test guesses.
         """
         marks = []
-        for ref in sorted(secret_refs(sealed)):
+        for ref in sorted(secret_refs(sealed) if refs is None else refs):
             secret = await self._holding(ref)
             marks.append(hmac.digest(secret.uid.encode(), secret.data[ref.key], "sha256").hex())
         return digest([sealed, marks])
@@ -111,17 +113,18 @@ class Access:
     async def link_stamp(self, name: str) -> str:
         """Changes with the Connection and with its credentials."""
         _, sealed = await self._link(name)
-        return await self.stamp(sealed.wire())
+        return await self.stamp(sealed.wire, sealed.secrets)
 
-    async def _link(self, name: str) -> tuple[Link, ConnectionSpec]:
+    async def _link(self, name: str) -> tuple[Link, SealedConnection]:
         if known := self._links.get(name):
             return known
         connection = await self.connection(name)
         if connection is None:
             raise Waiting(f"waiting for Connection {name} in namespace {self._namespace}")
+        services = self._services
         try:
-            sealed = await self._services.templates.render(parse(ConnectionSpec, connection.body["spec"]), {})
-            link = self._services.links.link(self._namespace, name, await self.reveal(sealed))
+            sealed = await seal_connection(connection.body["spec"], services.templates)
+            link = services.links.link(self._namespace, name, await self.reveal(sealed.spec, sealed.secrets))
         except Invalid as error:
             raise Invalid(f"Connection {name}: {error}") from error
         self._links[name] = link, sealed

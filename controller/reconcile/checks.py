@@ -13,6 +13,7 @@ from controller.api.steps import Action, Step
 from controller.cluster.secrets import check_secret_key
 from controller.expressions.evaluator import UNKNOWN, Scope
 from controller.expressions.templates import Templates
+from controller.reconcile.memo import Memo
 from controller.reconcile.trail import Trail
 from controller.reconcile.turns import Turn, owner_scope, render_action, render_secret_outputs, turns_of
 
@@ -21,12 +22,21 @@ _ANSWER = frozenset({"result", "response"})
 # What lies between the top of a spec and a user's own data.
 _OWN_NESTING = 10
 
+# Steps that have passed `_check_steps`. The Operations of an Inbox or a chart all have the same.
+_sound_steps: Memo[list[Step]] = Memo()
+
 
 def parse_owner(kind: OwnerKind, body: JsonObject) -> StackSpec | OperationSpec:
     spec = body.get("spec")
     if nests_deeper(spec, MAX_NESTING + _OWN_NESTING):
         raise Invalid(f"the spec is nested more than {MAX_NESTING} levels deep")
+    if isinstance(spec, dict) and (steps := _sound_steps.get(_text_of_steps(spec))):
+        spec = spec | {"steps": steps}
     return parse(StackSpec, spec) if kind == "Stack" else parse(OperationSpec, spec)
+
+
+def _text_of_steps(spec: JsonObject) -> str:
+    return repr(spec.get("steps"))  # unlike the canonical form, it tells 1.0 from 1
 
 
 async def check_owner(
@@ -40,7 +50,11 @@ async def check_owner(
 async def check_parsed(
     spec: StackSpec | OperationSpec, body: JsonObject, templates: Templates, actions: Actions
 ) -> None:
-    await check_steps(spec.steps, spec.outputs, templates)
+    if _sound_steps.get(text := _text_of_steps(body["spec"])) is None:
+        await _check_steps(spec.steps, templates)
+        _sound_steps.put(text, spec.steps)
+    with at("outputs"):
+        await templates.check(spec.outputs, _EVERYWHERE, {step.name for step in spec.steps})
     # A rehearsal with the real inputs and unknown outputs: a typo in the last step must not follow a charge.
     scope = owner_scope(body, 0) | {"steps": dict.fromkeys((step.name for step in spec.steps), UNKNOWN)}
     trail, is_stack = Trail(), isinstance(spec, StackSpec)
@@ -56,14 +70,12 @@ async def check_parsed(
         await templates.value(spec.outputs, scope)
 
 
-async def check_steps(steps: Sequence[Step], outputs: JsonObject, templates: Templates) -> None:
+async def _check_steps(steps: Sequence[Step], templates: Templates) -> None:
     earlier: set[str] = set()
     for position, step in enumerate(steps):
         with at("steps", position):
             await _check_step(step, earlier, templates)
         earlier.add(step.name)
-    with at("outputs"):
-        await templates.check(outputs, _EVERYWHERE, earlier)
 
 
 async def _check_step(step: Step, earlier: Set[str], templates: Templates) -> None:

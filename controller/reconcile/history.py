@@ -1,20 +1,8 @@
 """What an owner's own body says about its past."""
 
 from controller.api.base import JsonObject, moment_of, seconds
-from controller.api.canonical import digest
 from controller.api.names import DEAD_LETTER, FORGET, RECONCILE, RESOLVE, STARTED_AS
-from controller.api.receipt import ReceiptSpec
 from controller.api.status import Phase, State
-
-
-def spec_hashes(body: JsonObject) -> dict[str, str]:
-    """By their names in the Receipt. Taken from the spec as stored, which no release adds defaults to."""
-    spec = body["spec"]
-    return {"inputs_hash": digest(spec.get("inputs") or {}), "steps_hash": digest(spec["steps"])}
-
-
-def is_as_recorded(body: JsonObject, header: ReceiptSpec) -> bool:
-    return all(getattr(header, name) == value for name, value in spec_hashes(body).items())
 
 
 def _started_as(body: JsonObject) -> str | None:

@@ -12,7 +12,7 @@ from controller.api.names import API_VERSION, FINALIZER, GROUP, Owner
 from controller.api.problems import Invalid, parse
 from controller.api.receipt import OwnerName, ReceiptSpec, Record, Slot
 from controller.cluster.client import Cluster, path_of
-from controller.cluster.objects import Object, swap
+from controller.cluster.objects import Object, Stale, swap
 
 # Left free when a call starts, so that its outcome can always be recorded.
 _ROOM_FOR_OUTCOMES = 2 * MAX_OUTPUT_BYTES
@@ -46,6 +46,21 @@ class Journal:
         self._on_written: list[Callable[[], None]] = []
         self._writing = asyncio.Lock()
         self._failure: Exception | None = None
+        self._is_presumed = False
+
+    @classmethod
+    def presumed_absent(cls, cluster: Cluster, owner: Owner, started_at: float) -> "Journal":
+        """Saves a read. If there is a Receipt after all, the first write or `confirm_absence` raises Stale."""
+        journal = cls(cluster, owner, None, started_at)
+        journal._is_presumed = True
+        return journal
+
+    async def confirm_absence(self) -> None:
+        """Before anything is done or shown that no write to the Receipt goes ahead of."""
+        if self._is_presumed and self.receipt is None:
+            if await Object.read(self._cluster, "Receipt", self.owner.namespace, self.owner.receipt_name):
+                raise Stale(self.owner.receipt_name)
+            self._is_presumed = False
 
     @classmethod
     async def read(cls, cluster: Cluster, owner: Owner, started_at: float) -> "Journal":

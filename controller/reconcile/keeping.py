@@ -11,7 +11,7 @@ from controller.api.limits import KIB, MAX_OUTPUT_BYTES
 from controller.api.marks import Render
 from controller.api.names import Owner
 from controller.api.problems import Invalid, Waiting, at
-from controller.api.receipt import Call, Kept
+from controller.api.receipt import NOTHING_KEPT, Call, Kept
 from controller.cluster.client import Cluster, Rejected
 from controller.cluster.secrets import Secret, read_secret, try_creating_secret, write_secret
 from controller.expressions.evaluator import Scope
@@ -19,7 +19,6 @@ from controller.expressions.judge import Judge
 from controller.reconcile.backlog import Answer, SecretValues
 from controller.reconcile.visit import Visit
 
-NOTHING_KEPT = Kept()
 _TRIES = 5
 
 

@@ -11,7 +11,6 @@ from controller.api.problems import Invalid
 from controller.api.receipt import End, Failure, Slot
 from controller.api.status import Phase, State
 from controller.engine import records
-from controller.reconcile.history import spec_hashes
 from controller.reconcile.reports import Report, Summary, advice, earliest, gravest, label, summarise
 from controller.reconcile.settle import resolve_settled
 from controller.reconcile.undo import undo
@@ -22,7 +21,7 @@ from controller.reconcile.walk import Walk
 def conflict_with_receipt(visit: Visit) -> Summary | None:
     """The Receipt's hashes decide, because schema rules miss some edits and every re-creation."""
     header, owner = visit.journal.header, visit.owner
-    for name, value in spec_hashes(visit.subject.body).items():
+    for name, value in visit.spec_hashes.items():
         if getattr(header, name) not in ("", value):
             message = (
                 f"an Operation of this name already ran with other {name.removesuffix('_hash')}, so nothing "
@@ -36,7 +35,7 @@ def open_receipt(visit: Visit, spec: OperationSpec) -> None:
     """Note what the Receipt must know after the Operation has gone."""
     journal, annotations = visit.journal, visit.subject.annotations
     if not journal.header.steps_hash:
-        journal.amend_with_next_write(delivery=annotations.get(DELIVERY), **spec_hashes(visit.subject.body))
+        journal.amend_with_next_write(delivery=annotations.get(DELIVERY), **visit.spec_hashes)
     if journal.receipt:
         journal.amend(retention=spec.retention)
         return

@@ -46,6 +46,7 @@ async def run_pass(visit: Visit) -> float | None:
     ):
         journal.touch()
     await journal.commit()
+    await journal.confirm_absence()
 
     await finalizers.hold_connections(visit)
     released = connections_before - journal.needed_connections
@@ -127,7 +128,7 @@ def _has_passed_checks(visit: Visit) -> bool:
     if (seen.get("phase"), seen.get("observedGeneration")) == (Phase.READY, body["metadata"]["generation"]):
         return True
     # The Receipt takes the hashes only of a spec that has passed, or of a dead letter.
-    return history.is_as_recorded(body, visit.journal.header) and not history.is_dead_letter(body)
+    return visit.is_as_recorded and not history.is_dead_letter(body)
 
 
 async def _check_connection_types(visit: Visit, spec: StackSpec | OperationSpec) -> None:

@@ -71,17 +71,18 @@ class Reconciler:
 
     async def _pass(self, owner: Owner, backlog: Backlog, sighting: Sighting | None) -> float | None:
         services, began = self._services, self._services.clock()
-        if sighting and sighting.body:
-            subject: Object | None = Object(services.cluster, owner.kind, sighting.body)
-        else:
-            subject = await Object.read(services.cluster, *owner)
+        newcomer = Object(services.cluster, owner.kind, sighting.body) if sighting and sighting.body else None
+        subject = newcomer or await Object.read(services.cluster, *owner)
         if subject and not backlog and history.has_ended(subject.body):
             return await self._expire_operation(owner, subject)
         created_at = moment_of(subject.metadata["creationTimestamp"]) if subject else 0
-        try:
-            journal = await Journal.read(services.cluster, owner, created_at)
-        except Invalid as error:
-            return await self._report_unreadable(owner, subject, error)
+        if newcomer and not backlog and owner.kind == "Operation":
+            journal = Journal.presumed_absent(services.cluster, owner, created_at)
+        else:
+            try:
+                journal = await Journal.read(services.cluster, owner, created_at)
+            except Invalid as error:
+                return await self._report_unreadable(owner, subject, error)
         await self._record(backlog, journal, subject)
         if subject is None:
             services.dependencies.keep_only(owner, set())

@@ -10,7 +10,6 @@ from controller.api.receipt import Slot
 from controller.api.status import Phase, State
 from controller.engine import records
 from controller.reconcile import cleanup
-from controller.reconcile.history import is_as_recorded, spec_hashes
 from controller.reconcile.reports import Summary, earliest, summarise
 from controller.reconcile.settle import resolve_settled, settle
 from controller.reconcile.visit import Visit
@@ -29,11 +28,10 @@ async def converge(visit: Visit, spec: StackSpec) -> Summary:
 
 
 async def _converge(visit: Visit, spec: StackSpec) -> Summary:
-    journal, body = visit.journal, visit.subject.body
     unsettled = list(visit.unsettled.values())
-    if not is_as_recorded(body, journal.header) and (held := summarise(unsettled, Phase.RUNNING, {})):
+    if not visit.is_as_recorded and (held := summarise(unsettled, Phase.RUNNING, {})):
         return replace(held, message=f"the edit waits for {held.message}", notes=unsettled)
-    journal.amend_with_next_write(**spec_hashes(body))
+    visit.journal.amend_with_next_write(**visit.spec_hashes)
     resolve_settled(visit)
 
     walk = Walk(visit, spec)

@@ -17,6 +17,7 @@ from controller.reconcile.visit import Visit
 MOST_ITEMS_SHOWN = 50
 # The Receipt has them all; the owner must stay small enough to be written.
 _MOST_OUTPUT_BYTES_SHOWN = 256 * KIB
+_EMPTY: tuple[object, ...] = (None, {}, [])
 _WORKING = (Phase.RUNNING, Phase.UNDOING, Phase.DELETING)
 
 
@@ -24,7 +25,7 @@ async def publish(visit: Visit, summary: Summary) -> None:
     """Write the status if it has changed, and announce a new stall."""
     before = visit.subject.status
     status = project(visit, summary)
-    if same(status, before):
+    if status == before and same(status, before):  # the first is quick, but takes True for 1
         return
     await visit.subject.replace({"/status": status}, "/status")
     if summary.stalled and (before.get("phase"), before.get("message")) != (summary.phase, summary.message):
@@ -51,7 +52,7 @@ def project(visit: Visit, summary: Summary) -> JsonObject:
 
 
 def _without_empty(**fields: object) -> JsonObject:
-    return {name: value for name, value in fields.items() if value not in (None, {}, [])}
+    return {name: value for name, value in fields.items() if value not in _EMPTY}
 
 
 def _conditions(
@@ -65,13 +66,14 @@ def _conditions(
         "Reconciling": summary.phase in _WORKING and not summary.stalled,
         "Stalled": summary.stalled,
     }
+    changed_at = timestamp(now)
     return [
         {
             "type": type,
             "status": str(holds),
             "reason": summary.phase,
             "message": (summary.message or "") if holds or type == "Ready" else "",
-            "lastTransitionTime": since.get((type, str(holds)), timestamp(now)),
+            "lastTransitionTime": since.get((type, str(holds)), changed_at),
             "observedGeneration": generation,
         }
         for type, holds in holding.items()

@@ -56,9 +56,10 @@ class Target:
         effect = visit.services.actions.effect(call.effect)
         sealed = parse(effect.model, call.action)
         context = await visit.context(sealed, effect.connection_types, call.scope, call.service_account)
-        revealed = await visit.access.reveal(sealed)
+        refs = secret_refs(sealed)
+        revealed = await visit.access.reveal(sealed, refs)
         protection = effect.guard(revealed, context)
-        stamps = [visit.nudge, await visit.access.stamp(call.action) if secret_refs(sealed) else None]
+        stamps = [visit.nudge, await visit.access.stamp(call.action) if refs else None]
         if link := context.connection:
             limits = {"timeout": link.spec.timeout_seconds, "settle": link.spec.settle_seconds}
             protection = protection.but(target=link.target, **limits)

@@ -5,10 +5,12 @@ import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import cached_property
 from typing import Literal
 
 from controller.actions.protocol import Context
 from controller.api.base import JsonObject, Model, moment_of, seconds
+from controller.api.canonical import digest
 from controller.api.names import RECONCILE, Owner
 from controller.api.problems import Invalid, Waiting
 from controller.api.receipt import Slot
@@ -81,6 +83,16 @@ class Visit:
         spec: JsonObject = self.subject.body["spec"]
         return spec
 
+    @cached_property
+    def spec_hashes(self) -> dict[str, str]:
+        """By their names in the Receipt. Taken from the spec as stored, which no release adds defaults to."""
+        spec = self.raw_spec
+        return {"inputs_hash": digest(spec.get("inputs") or {}), "steps_hash": digest(spec["steps"])}
+
+    @property
+    def is_as_recorded(self) -> bool:
+        return all(getattr(self.journal.header, name) == value for name, value in self.spec_hashes.items())
+
     @property
     def service_account(self) -> str:
         return str(self.raw_spec.get("serviceAccountName", "default"))
@@ -144,6 +156,7 @@ class Visit:
         """`slot`, for a read. It may be slow, so an outcome that a crash would turn into doubt goes first."""
         if self.backlog.would_leave_doubt:
             await self.commit()
+        await self.journal.confirm_absence()
         async with self.slot(link):
             yield
 

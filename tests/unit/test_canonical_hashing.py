@@ -39,6 +39,12 @@ def test_size_is_counted_in_utf8_bytes(value):
     assert size_of([value, "é"]) == size_of(value) + len('[,"é"]'.encode())
 
 
+@given(st.integers(-(10**300), 10**300).map(float))
+def test_a_whole_float_of_any_size_is_spelled_as_an_integer(number):
+    assert canonical([number]) == f"[{int(number)}]"
+    assert canonical(number) == str(int(number))
+
+
 def test_values_that_python_confuses_differ():
     lookalikes = [0, False, None, "", "0", [], {}, [0], 1, True, "1", [1, 2], [2, 1], 2**53, 2**53 + 1]
     assert len({digest(value) for value in lookalikes}) == len(lookalikes)
