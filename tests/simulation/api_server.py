@@ -54,6 +54,9 @@ class ApiServer:
     def get(self, kind, name):
         return self._load(path_of(kind, NAMESPACE, name))
 
+    def has(self, kind, name):
+        return path_of(kind, NAMESPACE, name) in self._stored
+
     def all(self, kind):
         return self._list(path_of(kind, NAMESPACE))
 
@@ -156,7 +159,6 @@ class ApiServer:
             if before:
                 self._previous[path] = self._stored[path]
             self._stored[path] = _Version(after, json.dumps(after, sort_keys=True))
-        stored = self._load(path)
         for watcher in self.watchers:
             watcher(before, after)
-        return stored
+        return self._load(path)

@@ -36,7 +36,7 @@ class _Link(Link):
 
 
 class Process(Cluster):
-    """Serves as its own Cluster, Links and Dependencies. It never hears of a change to a dependency."""
+    """Its own Cluster, Links and Dependencies. It never hears of a change to a Connection or Secret."""
 
     def __init__(self, world):
         self.world = world
@@ -46,6 +46,7 @@ class Process(Cluster):
         self._wakers = {}
         self._tasks = []
         self._newcomers = {}
+        self._awaiting_receipt = set()
         random = Random(world.random.getrandbits(32))
         self.services = Services(
             self,
@@ -65,14 +66,18 @@ class Process(Cluster):
             self._links[name] = _Link(self, namespace, name, spec)
         return self._links[name]
 
-    def use(self, owner, dependency): ...
+    def use(self, owner, dependency):
+        if dependency.kind == "Receipt":
+            self._awaiting_receipt.add(owner)
 
     def keep_only(self, owner, dependencies): ...
 
     def notice(self, before, after):
         body = after or before
         if body["kind"] == "Receipt" and before is None:
-            self.wake(Owner(body["spec"]["owner"]["kind"], NAMESPACE, body["spec"]["owner"]["name"]))
+            owner = Owner(body["spec"]["owner"]["kind"], NAMESPACE, body["spec"]["owner"]["name"])
+            if owner in self._awaiting_receipt or not self.world.api.has(owner.kind, owner.name):
+                self.wake(owner)
         elif body["kind"] in ("Stack", "Operation") and _intent(before) != _intent(after):
             owner = Owner(body["kind"], NAMESPACE, body["metadata"]["name"])
             # Never withdrawn, as if the watch lagged.
@@ -100,10 +105,11 @@ class Process(Cluster):
     async def _work(self, owner, woken):
         delay, failures = None, 0
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(delay):
-                    await woken.wait()
+            timer = None if delay is None else self.world.loop.call_later(delay, woken.set)
+            await woken.wait()
             woken.clear()
+            if timer:
+                timer.cancel()
             try:
                 delay = await self._reconciler.reconcile(owner, self._newcomers.pop(owner, None))
                 failures = 0
@@ -123,14 +129,15 @@ class Process(Cluster):
         self._frozen_until = self.world.now + seconds
         self.world.trace("freeze for", seconds)
 
-    async def yield_to_fate(self):
+    async def yield_to_fate(self, on_the_way_back=False):
         """Stands before and after every exchange with the outside: here a process may die or freeze."""
         world = self.world
         if not self.is_dead and world.chance(0.25):
             world.crash(self)
         elif world.chance(0.25):
             self.freeze(world.random.choice((0.5, 3, 12, 25, 120)))
-        if not self.is_dead:
+        # The next request's delay mostly stands for a reply's too.
+        if not self.is_dead and not (on_the_way_back and world.random.random() < 0.75):
             await asyncio.sleep(world.latency())
         while world.now < self._frozen_until and not self.is_dead:
             await asyncio.sleep(self._frozen_until - world.now)
@@ -159,7 +166,7 @@ class Process(Cluster):
         answer = world.api.handle(*arguments)
         if world.chance(0.5):
             raise Unreachable("connection reset")
-        await self.yield_to_fate()
+        await self.yield_to_fate(on_the_way_back=True)
         return answer
 
     def watch(self, identity, path, *, query, accept=None):

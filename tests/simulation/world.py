@@ -5,7 +5,8 @@ import json
 import time
 from contextlib import ExitStack
 from random import Random
-from unittest.mock import patch
+
+from pytest import MonkeyPatch
 
 from controller.actions.sql import once
 from controller.api.names import RESOLVE, Owner
@@ -52,10 +53,11 @@ class World:
         self._exits = ExitStack()
 
     def __enter__(self):
-        self._exits.enter_context(patch.object(time, "time", self.loop.wall_time))
-        self._exits.enter_context(patch.object(time, "monotonic", self.loop.time))
-        self._exits.enter_context(patch.object(once, "session_for", database.session_for))
-        self._exits.enter_context(patch.object(once, "LedgerTable", database.LedgerTable))
+        patches = self._exits.enter_context(MonkeyPatch.context())
+        patches.setattr(time, "time", self.loop.wall_time)
+        patches.setattr(time, "monotonic", self.loop.time)
+        patches.setattr(once, "session_for", database.session_for)
+        patches.setattr(once, "LedgerTable", database.LedgerTable)
         self.loop.set_exception_handler(lambda loop, context: self._errors.append(context.get("exception")))
         self.api.watchers.append(self._tell_operators)
         self.apply(*CONNECTIONS.values())
