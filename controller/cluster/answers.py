@@ -1,4 +1,4 @@
-"""JSON from the API server, which stores objects nested ten times deeper than Python can decode.
+"""JSON from the API server, which stores objects nested far deeper than a decoder will go.
 
 One such object must not make a whole listing or watch unreadable. So it is cut off at a depth that is
 still far over our own limit, and is then refused like any other that is nested too deeply.
@@ -6,6 +6,8 @@ still far over our own limit, and is then refused like any other that is nested 
 
 import json
 import re
+
+from pydantic_core import from_json
 
 from controller.api.base import Json
 from controller.api.limits import MAX_NESTING
@@ -16,8 +18,8 @@ _STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(?P<opens>[\[{])|(?P<
 
 def decode_answer(text: str) -> Json:
     try:
-        return json.loads(text)
-    except RecursionError:
+        return from_json(text, cache_strings="keys")
+    except ValueError:
         return json.loads(_without_deep_parts(text))
 
 

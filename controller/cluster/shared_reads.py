@@ -1,6 +1,7 @@
 """Lets passes that run at about the same time share one read of a Connection or Secret."""
 
 import asyncio
+import time
 from typing import NamedTuple
 
 from controller.api.base import JsonObject
@@ -16,7 +17,7 @@ class _Read(NamedTuple):
 
 
 class SharedReads:
-    """Times are the event loop's."""
+    """Times are those of `time.monotonic`."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -27,7 +28,9 @@ class SharedReads:
         read = self._reads.get(path)
         if read is None or read.began_at <= not_before:
             loop = asyncio.get_running_loop()
-            read = self._reads[path] = _Read(loop.time(), loop.create_task(self._cluster.get(OPERATOR, path)))
+            read = self._reads[path] = _Read(
+                time.monotonic(), loop.create_task(self._cluster.get(OPERATOR, path))
+            )
             loop.call_later(LIFETIME_SECONDS, self._drop, path, read)
             read.body.add_done_callback(lambda task: self._drop_if_failed(path, task))
         return await asyncio.shield(read.body)

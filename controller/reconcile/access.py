@@ -23,7 +23,7 @@ M = TypeVar("M", bound=Model)
 
 
 class Sharing(NamedTuple):
-    """Permission to use reads made for other passes, if they began after this time on the loop's clock."""
+    """Permission to use reads made for other passes, if they began after this `time.monotonic`."""
 
     reads: SharedReads
     not_before: float

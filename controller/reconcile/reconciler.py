@@ -33,7 +33,7 @@ _HELD_CONNECTION_RECHECK = 10.0
 
 
 class Sighting(NamedTuple):
-    """When a watch reported a version of an owner, by the event loop's clock."""
+    """When a watch reported a version of an owner, by `time.monotonic`."""
 
     version: str
     at: float

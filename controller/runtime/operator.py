@@ -98,7 +98,8 @@ class Operator:
         )
 
     async def run(self) -> None:
-        self._claim_signals()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
         application = health_application(self._unhealthy, self._unready, self._metrics)
         async with serving(application, self._settings.health_address, "--health-address"):
             gc.freeze()  # modules and classes need never be scanned again
@@ -151,11 +152,7 @@ class Operator:
         """One term, until cancelled. Each starts from a fresh listing, so a standby holds nothing."""
         log.info("Watching %s", ", ".join(self._settings.namespaces) or "all namespaces")
         self._watches = Watches(
-            self._cluster.credentials,
-            self._settings.namespaces,
-            notice=self._notice,
-            sweep=self._triggers.sweep,
-            reclaim_signals=self._claim_signals,
+            self._cluster.credentials, self._settings.namespaces, self._notice, self._triggers.sweep
         )
         self._dependants.open()
         self._workers.resume()
@@ -212,17 +209,13 @@ class Operator:
             self._has_started = True
         return self._unhealthy() if self._has_started else "starting"
 
-    def _claim_signals(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
-
     def _on_signal(self) -> None:
         self._out_of_patience = self._stopping.is_set()
         self._stopping.set()
 
 
 async def _wait_for_crds(cluster: Cluster) -> None:
-    """kopf would pass over a missing kind in silence. CRDs that were just applied take a moment to show."""
+    """CRDs that were just applied take a moment to show."""
     misses = 0
     while True:
         try:

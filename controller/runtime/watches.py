@@ -1,6 +1,7 @@
 """Lists and watches through kopf, which writes nothing and decides nothing here.
 
-kopf tells neither when a listing ends nor whether a watch works, so both are read off its requests.
+Only its watch streams are used. Its dispatch to handlers, with a task and a queue for each object, would
+cost more than the passes do. kopf does not tell whether a watch works, so that is read off its requests.
 """
 
 import asyncio
@@ -8,24 +9,27 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import aclosing
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import aiohttp
 import kopf
-import kopf._cogs.clients.api
-from yarl import URL
+from kopf._cogs.clients import api, auth, watching
+from kopf._cogs.structs.credentials import Vault
 
 from controller.api.base import JsonObject
 from controller.api.names import GROUP, PLURALS, VERSION
 from controller.cluster.answers import decode_answer
-from controller.cluster.client import path_of
+from controller.cluster.client import Rejected
 from controller.cluster.kubernetes_client import Credentials
 from controller.cluster.tasks import end
 from controller.runtime.triggers import Happening
 
 log = logging.getLogger(__name__)
+
+Notice = Callable[[str, Happening, JsonObject], None]
+Sweep = Callable[[str, str | None, float], None]
 
 KINDS = ("Secret", "Connection", "Receipt", "Stack", "Operation")
 _METADATA_ONLY = ("Secret", "Connection")
@@ -34,165 +38,134 @@ _WATCH_SECONDS = 300
 _RETRY_SECONDS = 1
 _SILENT_SECONDS = _WATCH_SECONDS + 120
 REFUSED_SECONDS = 20
-# kopf hands listed objects to us a little after it has started the watch that follows the listing.
-_SWEEP_DELAY_SECONDS = 5
 
 # kopf has no hook for decoding the lines of a watch.
-kopf._cogs.clients.api.json = SimpleNamespace(loads=decode_answer)  # type: ignore[attr-defined, assignment]
-
-
-@dataclass
-class _Watch:
-    kind: str
-    namespace: str | None
-    asked_at: float
-    listed_at: float | None = None
-    task: asyncio.Task[Any] | None = None
-    established: bool = False
-    failure: str | None = None
-    refused_since: float | None = None
-
-    def __str__(self) -> str:
-        return f"the watch of {self.kind} objects in {self.namespace or 'all namespaces'}"
-
-    def problem(self, now: float) -> str | None:
-        """An outage is none: the watch keeps asking, and a restart would not help it."""
-        if self.refused_since is not None and now - self.refused_since > REFUSED_SECONDS:
-            return f"{self} is refused: {self.failure}"
-        if now - self.asked_at > _SILENT_SECONDS:
-            return f"{self} has made no request for {now - self.asked_at:.0f}s"
-        return None
+api.json = SimpleNamespace(loads=decode_answer)  # type: ignore[attr-defined, assignment]
 
 
 class Watches:
     def __init__(
-        self,
-        credentials: Credentials,
-        namespaces: Sequence[str],
-        *,
-        notice: Callable[[str, Happening, JsonObject], None],
-        sweep: Callable[[str, str | None, float], None],
-        reclaim_signals: Callable[[], None],
+        self, credentials: Credentials, namespaces: Sequence[str], notice: Notice, sweep: Sweep
     ) -> None:
-        self._credentials = credentials
-        self._namespaces = namespaces
-        self._notice = notice
-        self._sweep = sweep
-        self._reclaim_signals = reclaim_signals
-        self._sessions: list[aiohttp.ClientSession] = []
-        root = URL(credentials.server).path.rstrip("/")
         scopes: Sequence[str | None] = namespaces or [None]
-        self._watches = {
-            root + path_of(kind, namespace): _Watch(kind, namespace, time.monotonic())
-            for kind in KINDS
-            for namespace in scopes
-        }
+        self._watches = [
+            _Watch(credentials, kind, scope, notice, sweep) for kind in KINDS for scope in scopes
+        ]
 
     @property
     def established(self) -> bool:
-        return all(watch.established for watch in self._watches.values())
+        return all(watch.established for watch in self._watches)
 
     def problem(self) -> str | None:
-        now = time.monotonic()
-        return next(filter(None, (watch.problem(now) for watch in self._watches.values())), None)
+        return next(filter(None, (watch.problem() for watch in self._watches)), None)
 
     async def run(self) -> None:
-        """Until cancelled. Some API errors end kopf; it is then started again, and lists anew."""
-        while True:
-            await self._run_kopf()
-            await asyncio.sleep(_RETRY_SECONDS)
-
-    async def _run_kopf(self) -> None:
-        stop = asyncio.Event()
-        # Not kopf.operator(): when it ends, it cancels every task in the process, calls in flight included.
-        tasks = await kopf.spawn_tasks(
-            registry=self._registry(),
-            settings=_settings(),
-            identity="fixpoint",  # type: ignore[arg-type]  # spares a reverse DNS lookup
-            standalone=True,
-            clusterwide=not self._namespaces,
-            namespaces=self._namespaces,
-            stop_flag=stop,
-        )
-        self._reclaim_signals()
+        """Until cancelled."""
+        tasks = [asyncio.create_task(watch.run(), name=str(watch)) for watch in self._watches]
         try:
-            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            errors = [task.exception() for task in ended if not task.cancelled()]
-            log.warning("The watches stopped and will start again", exc_info=next(filter(None, errors), None))
+            await asyncio.gather(*tasks)
         finally:
-            stop.set()
             await end(tasks)
-            # When one of its watchers fails, kopf leaves the others running.
-            await end([watch.task for watch in self._watches.values() if watch.task])
-            while self._sessions:
-                await self._sessions.pop().close()
 
-    def _registry(self) -> kopf.OperatorRegistry:
-        registry = kopf.OperatorRegistry()
-        kopf.on.login(id="login", registry=registry)(self._log_in)
-        for kind in KINDS:
-            resource = ("", "v1", "secrets") if kind == "Secret" else (GROUP, VERSION, PLURALS[kind])
-            kopf.on.event(*resource, id=kind, param=kind, registry=registry)(self._on_event)
-        return registry
 
-    async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
-        if self._sessions:  # kopf asks again at once after a 401
-            await self._sessions.pop().close()
-            await asyncio.sleep(_RETRY_SECONDS)
-        self._sessions.append(session := self._credentials.session(self._observe, response_class=_Response))
-        return kopf.AiohttpSession(server=self._credentials.server, aiohttp_session=session)
+class _Watch:
+    def __init__(
+        self, credentials: Credentials, kind: str, namespace: str | None, notice: Notice, sweep: Sweep
+    ) -> None:
+        self.established = False
+        self._credentials = credentials
+        self._kind = kind
+        self._namespace = namespace
+        self._notice = notice
+        self._sweep = sweep
+        self._asked_at = self._listed_at = time.monotonic()
+        self._failure: str | None = None
+        self._refused_since: float | None = None
 
-    async def _on_event(self, *, event: Any, param: Any = None, **_: Any) -> None:
+    def __str__(self) -> str:
+        return f"the watch of {self._kind} objects in {self._namespace or 'all namespaces'}"
+
+    def problem(self) -> str | None:
+        """An outage is none: the watch keeps asking, and a restart would not help it."""
+        now = time.monotonic()
+        if self._refused_since is not None and now - self._refused_since > REFUSED_SECONDS:
+            return f"{self} is refused: {self._failure}"
+        if now - self._asked_at > _SILENT_SECONDS:
+            return f"{self} has made no request for {now - self._asked_at:.0f}s"
+        return None
+
+    async def run(self) -> NoReturn:
+        """Some errors end kopf's stream. The next one starts from a new listing."""
+        async with self._credentials.session(self._observe, response_class=_Response) as session:
+            login = kopf.AiohttpSession(server=self._credentials.server, aiohttp_session=session)
+            auth.vault_var.set(Vault({"fixpoint": login}))
+            while True:
+                try:
+                    await self._follow()
+                except Exception as error:
+                    if not self._failure:
+                        self._fail(f"it ended with {type(error).__name__}", refused=False)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _follow(self) -> None:
+        names = ("", "v1", "secrets") if self._kind == "Secret" else (GROUP, VERSION, PLURALS[self._kind])
+        events: Any = watching.infinite_watch(
+            settings=_settings(),
+            resource=kopf.Resource(*names, namespaced=True),
+            namespace=self._namespace,  # type: ignore[arg-type]
+        )
+        async with aclosing(events):
+            async for event in events:
+                if event is watching.Bookmark.LISTED:
+                    self._sweep(self._kind, self._namespace, self._listed_at)
+                elif event["type"] != "BOOKMARK":
+                    self._pass_on(event["type"] or "LISTED", event["object"])
+
+    def _pass_on(self, happening: Happening, body: JsonObject) -> None:
         try:
-            self._notice(param, event["type"] or "LISTED", event["object"])
+            self._notice(self._kind, happening, body)
         except Exception:
-            metadata = event["object"]["metadata"]
-            log.exception("Cannot read %s %s/%s", param, metadata.get("namespace"), metadata.get("name"))
+            metadata = body["metadata"]
+            log.exception("Cannot read %s %s/%s", self._kind, metadata.get("namespace"), metadata.get("name"))
 
     async def _observe(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        watch = self._watches.get(request.url.path)
-        if watch is None:
-            # Discovery. No watch can start before it answers, so none counts as silent meanwhile.
-            for each in self._watches.values():
-                each.asked_at = time.monotonic()
-            return await send(request)
-        watch.task, watch.asked_at = asyncio.current_task(), time.monotonic()
+        """Also keeps from kopf the two errors after which it would wait for ever for a new login."""
+        self._asked_at = time.monotonic()
         is_listing = "watch" not in request.url.query
         if is_listing and "continue" not in request.url.query:
-            watch.listed_at = watch.asked_at
-        if watch.kind in _METADATA_ONLY:
+            self._listed_at = self._asked_at
+        if self._kind in _METADATA_ONLY:
             shape = "PartialObjectMetadataList" if is_listing else "PartialObjectMetadata"
             request.headers["Accept"] = f"application/json;as={shape};g=meta.k8s.io;v=v1"
         try:
             response = await send(request)
         except (aiohttp.ClientError, OSError) as error:
-            _fail(watch, f"no answer from the API server: {error}", refused=False)
-            raise
+            self._fail(f"no answer from the API server: {error}", refused=False)
+            raise aiohttp.ClientConnectionError from error  # it looks for a TLS error in the text
         if not response.ok:
             refused = response.status in (401, 403, 404)
             advice = "; check the operator's RBAC and that the CRDs are installed" if refused else ""
-            _fail(watch, f"{response.status} {response.reason}{advice}", refused=refused)
+            self._fail(f"{response.status} {response.reason}{advice}", refused=refused)
         elif not is_listing:
-            self._establish(watch)
+            self._establish()
+        if response.status == 401:
+            response.close()
+            raise Rejected(401, "Unauthorized", str(self))
         return response
 
-    def _establish(self, watch: _Watch) -> None:
-        if watch.failure:
-            log.info("Resumed %s", watch)
-        if watch.established and watch.listed_at is not None:
-            loop = asyncio.get_running_loop()
-            loop.call_later(_SWEEP_DELAY_SECONDS, self._sweep, watch.kind, watch.namespace, watch.listed_at)
-        watch.established = True
-        watch.failure = watch.refused_since = watch.listed_at = None
+    def _establish(self) -> None:
+        if self._failure:
+            log.info("Resumed %s", self)
+        self.established = True
+        self._failure = self._refused_since = None
 
-
-def _fail(watch: _Watch, failure: str, *, refused: bool) -> None:
-    if failure != watch.failure:
-        log.warning("Retrying %s: %s", watch, failure)
-    watch.failure = failure
-    watch.refused_since = (watch.refused_since or time.monotonic()) if refused else None
+    def _fail(self, failure: str, *, refused: bool) -> None:
+        if failure != self._failure:
+            log.warning("Retrying %s: %s", self, failure)
+        self._failure = failure
+        self._refused_since = (self._refused_since or time.monotonic()) if refused else None
 
 
 class _Response(aiohttp.ClientResponse):
@@ -204,26 +177,8 @@ class _Response(aiohttp.ClientResponse):
         return body
 
 
-class _NoDiffBase(kopf.DiffBaseStorage):
-    """Spares kopf a deep copy of every body, and the parsing of an annotation that anyone can write."""
-
-    def build(self, **_: Any) -> kopf.BodyEssence:
-        return {}
-
-    def fetch(self, **_: Any) -> None:
-        return None
-
-    def store(self, **_: Any) -> None:
-        return None
-
-
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
-    settings.scanning.disabled = True  # needs no rights on CRDs or namespaces
-    settings.posting.enabled = False
-    settings.persistence.diffbase_storage = _NoDiffBase()
-    settings.process.ultimate_exiting_timeout = None
-    settings.queueing.idle_timeout = 0.1  # a task for each listed object lingers this long
     settings.watching.chunk_size = 250
     settings.watching.server_timeout = _WATCH_SECONDS
     settings.watching.client_timeout = _WATCH_SECONDS + 30

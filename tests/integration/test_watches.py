@@ -9,37 +9,20 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from controller.api.names import API_VERSION, GROUP, PLURALS, VERSION
 from controller.cluster.kubernetes_client import Credentials
 from controller.runtime.watches import KINDS, Watches
-
-
-def discovery(plurals):
-    common = {"singularName": "", "namespaced": True, "verbs": ["list", "watch"]}
-    return {"resources": [{"kind": kind, "name": plural, **common} for kind, plural in plurals.items()]}
-
-
-DISCOVERY = {
-    "/api": {"versions": ["v1"]},
-    "/api/v1": discovery({"Secret": "secrets", "Namespace": "namespaces"}),
-    "/apis": {
-        "groups": [
-            {"name": GROUP, "versions": [{"version": VERSION}], "preferredVersion": {"version": VERSION}}
-        ]
-    },
-    f"/apis/{API_VERSION}": discovery(PLURALS),
-}
 
 
 class StandIn:
     def __init__(self):
         self.listings, self.accepted, self.open = Counter(), {}, {}
+        self.sweeps, self.refusals = Counter(), []
 
     async def answer(self, request):
-        if request.path in DISCOVERY:
-            return web.json_response(DISCOVERY[request.path])
         plural = request.path.rpartition("/")[2]
         self.accepted.setdefault(plural, set()).add(request.headers["Accept"])
+        if self.refusals:
+            return web.json_response({}, status=self.refusals.pop())
         if "watch" not in request.query:
             self.listings[plural] += 1
             return web.json_response({"metadata": {"resourceVersion": "1"}, "items": None})
@@ -57,7 +40,7 @@ class StandIn:
 
     async def watched_after(self, listings):
         async with asyncio.timeout(30):
-            while set(self.listings.values()) != {listings} or len(self.open) != len(KINDS):
+            while self.listings.total() != listings or len(self.open) != len(KINDS):
                 await asyncio.sleep(0.02)
 
 
@@ -79,11 +62,10 @@ async def watched(tmp_path, monkeypatch):
             notice=lambda kind, happening, body: noticed.put_nowait(
                 (kind, happening, body["metadata"]["name"])
             ),
-            sweep=lambda *_: None,
-            reclaim_signals=lambda: None,
+            sweep=lambda kind, *_: stand_in.sweeps.update([kind]),
         )
         task = asyncio.create_task(watches.run())
-        await stand_in.watched_after(listings=1)
+        await stand_in.watched_after(listings=len(KINDS))
         yield stand_in, noticed
         task.cancel()
         with suppress(asyncio.CancelledError):
@@ -98,13 +80,16 @@ async def test_no_secrets_data_is_ever_asked_for(watched):
     }
 
 
-async def test_an_error_that_ends_kopf_is_followed_by_one_new_watch_of_each_kind(watched):
+@pytest.mark.parametrize("refusals", [[], [401], [404], [403, 500]])
+async def test_an_error_that_ends_a_watch_is_followed_by_a_new_listing_of_that_kind(watched, refusals):
     stand_in, noticed = watched
+    stand_in.refusals += refusals
     await stand_in.send("stacks", {"type": "ERROR", "object": {"code": 500}})
-    await stand_in.watched_after(listings=2)
+    await stand_in.watched_after(listings=len(KINDS) + 1)
+    assert stand_in.sweeps == Counter([*KINDS, "Stack"])
     metadata = {"name": "a", "namespace": "shop", "uid": "1", "resourceVersion": "2"}
-    await stand_in.send("operations", {"type": "ADDED", "object": {"metadata": metadata}})
-    assert await asyncio.wait_for(noticed.get(), 30) == ("Operation", "ADDED", "a")
+    await stand_in.send("stacks", {"type": "ADDED", "object": {"metadata": metadata}})
+    assert await asyncio.wait_for(noticed.get(), 30) == ("Stack", "ADDED", "a")
 
 
 async def test_an_object_too_deep_to_decode_ends_no_watch(watched):
