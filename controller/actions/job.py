@@ -20,7 +20,7 @@ from controller.cluster.client import JSON_PATCH, ClusterError
 from controller.cluster.dependencies import WatchedObject
 from controller.cluster.discovery import ApiResource
 from controller.engine.outcomes import Accepted, Clash, Done, NotYet, Outcome, Refused, Unknown
-from controller.expressions.sealed import has_unknown, secret_refs
+from controller.expressions.sealed import is_pending, secret_refs
 
 KEY = f"{GROUP}/key"
 FINGERPRINT = f"{GROUP}/fingerprint"
@@ -82,21 +82,17 @@ def _condition(job: JsonObject, name: str) -> JsonObject | None:
     return next((each for each in conditions if (each["type"], each["status"]) == (name, "True")), None)
 
 
-def _is_pending(value: Json) -> bool:
-    return isinstance(value, str) and has_unknown(value)
-
-
 def _maps_in(value: Json, *path: str | int) -> list[tuple[int, JsonObject]]:
-    if value is None or _is_pending(value):
+    if value is None or is_pending(value):
         return []
-    if not (isinstance(value, list) and all(isinstance(each, dict) or _is_pending(each) for each in value)):
+    if not (isinstance(value, list) and all(isinstance(each, dict) or is_pending(each) for each in value)):
         raise Invalid("must be a list of maps", path)
     return [(index, each) for index, each in enumerate(value) if isinstance(each, dict)]
 
 
 def _check_template(template: JsonObject) -> None:
     pod = template.get("spec")
-    if _is_pending(pod):
+    if is_pending(pod):
         return
     if not (isinstance(pod, dict) and pod.get("containers")):
         raise Invalid("is required", ("template", "spec", "containers"))
@@ -115,7 +111,7 @@ class Job(Effect[JobCall]):
             )
         for field, value in call.wire().items():
             is_count = type(value) is int and value >= 0
-            if field in _COUNTS and not (is_count or value is None or _is_pending(value)):
+            if field in _COUNTS and not (is_count or value is None or is_pending(value)):
                 raise Invalid(f"must be a whole number, 0 or more; got {value!r}", (field,))
         _check_template(call.template)
 

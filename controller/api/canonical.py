@@ -27,6 +27,11 @@ def canonical(value: Json) -> str:
     return _SORTED.encode(_without_whole_floats(value)) if _MAYBE_WHOLE_FLOAT.search(text) else text
 
 
+def plain_text(value: Json) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else canonical(value)
+
+
 def same(left: Json, right: Json) -> bool:
     """Equality as JSON has it: 1 equals 1.0, and `true` does not equal 1."""
     return canonical(left) == canonical(right)

@@ -35,6 +35,10 @@ OwnerKind = Literal["Stack", "Operation"]
 _LONGEST_NAME = 253
 
 
+def step_label(step: str, item: str | None) -> str:
+    return step if item is None else f"{step}[{item}]"
+
+
 class Owner(NamedTuple):
     """A Stack or Operation, by name: the uid changes on restore, the name does not."""
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from controller.api.base import JsonObject, Model
+from controller.api.base import JsonObject, Model, timestamp
 
 
 class Phase(StrEnum):
@@ -68,6 +68,25 @@ class Condition(Model):
     """When `status` last changed."""
     observed_generation: int | None = None
     """The generation that this was worked out from."""
+
+
+def conditions_for(
+    holding: str | None, reason: str, message: str, generation: int, before: JsonObject, now: float
+) -> list[JsonObject]:
+    """The three conditions, of which at most one holds. Equal to those in `before` if nothing has changed."""
+    since = {(old["type"], old["status"]): old["lastTransitionTime"] for old in before.get("conditions", ())}
+    changed_at = timestamp(now)
+    return [
+        {
+            "type": type,
+            "status": str(type == holding),
+            "reason": reason,
+            "message": message if type in ("Ready", holding) else "",
+            "lastTransitionTime": since.get((type, str(type == holding)), changed_at),
+            "observedGeneration": generation,
+        }
+        for type in ("Ready", "Reconciling", "Stalled")
+    ]
 
 
 class Progress(Model):

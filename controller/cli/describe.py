@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from controller.api.base import JsonObject, moment_of, timestamp
+from controller.api.names import step_label
 from controller.api.problems import Invalid
 from controller.api.receipt import ReceiptSpec
 from controller.api.status import PROMISES
@@ -138,7 +139,7 @@ def _table(*headings: str) -> Table:
 def _steps_table(steps: list[JsonObject]) -> Table:
     table = _table("STEP", "STATE", "GUARD", "ATTEMPTS", "DETAIL")
     for step in steps:
-        items = [(f"{step['name']}[{item['name']}]", item) for item in step.get("items", [])]
+        items = [(step_label(step["name"], item["name"]), item) for item in step.get("items", [])]
         for name, each in [(step["name"], step), *items]:
             guard = each.get("guard")
             table.add_row(
@@ -155,11 +156,10 @@ def _history_table(history: list[JsonObject]) -> Table:
     table = _table("STARTED", "STEP", "CALL", "STATE", "TOOK", "KEY")
     for entry in history:
         started = moment_of(entry["startedAt"])
-        item = "" if entry["item"] is None else f"[{entry['item']}]"
         per = "" if entry["per"] is None else f" per {entry['per']}"
         table.add_row(
             timestamp(started),
-            text(entry["step"] + item + per),
+            text(step_label(entry["step"], entry["item"]) + per),
             entry["call"] + (f", {entry['attempts']} attempts" if entry["attempts"] > 1 else ""),
             state_text(entry["state"]),
             entry["endedAt"] and f"{moment_of(entry['endedAt']) - started:.1f}s",

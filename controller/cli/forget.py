@@ -6,7 +6,7 @@ import time
 import click
 
 from controller.api.base import JsonObject
-from controller.api.names import FORGET
+from controller.api.names import FORGET, step_label
 from controller.api.requests import Forgetting
 from controller.api.status import State
 from controller.cli.failure import Declined
@@ -60,7 +60,7 @@ def _refuse_if_in_doubt(subject: Subject, journal: JsonObject, *, exists: bool) 
     """The operator would hold the request back, and then act on it at a time that nobody chose."""
     for record in journal.get("records", []):
         if any(record.get(part, {}).get("state") == State.IN_DOUBT for part in ("run", "undo")):
-            step = record["step"] + (f"[{record['item']}]" if "item" in record else "")
+            step = step_label(record["step"], record.get("item"))
             raise Declined(
                 f"step {step} is in doubt, so nothing is forgotten; {'' if exists else 'apply it again and '}"
                 f"settle it first with `fixpoint resolve {subject.owner.argument} {step}`"

@@ -9,7 +9,7 @@ from rich.console import Group
 from rich.text import Text
 
 from controller.api.base import Json, JsonObject
-from controller.api.names import Owner
+from controller.api.names import Owner, step_label
 from controller.api.problems import FieldPath, dotted
 from controller.api.status import PROMISES, Guard
 from controller.cli.terminal import compact, text
@@ -85,7 +85,7 @@ def render(plans: Sequence[OwnerPlan]) -> Group:
 
 def _step_lines(step: Planned) -> Iterator[Text]:
     look = _VERDICTS[step.verdict]
-    name = step.step if step.item is None else f"{step.step}[{step.item}]"
+    name = step_label(step.step, step.item)
     title = f"{name} ({step.action})" if step.step else "all steps"
     heading = text(f"  {look.sign} {title}: {look.words}", look.style)
     if step.guard:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from controller.api.base import JsonObject
 from controller.api.canonical import canonical
-from controller.api.names import RESOLVE
+from controller.api.names import RESOLVE, step_label
 from controller.api.requests import Resolution, Verdict
 from controller.cli.failure import Declined, Failure
 from controller.cli.options import answer_timeout_option
@@ -98,7 +98,7 @@ def _progress_by_label(body: JsonObject) -> dict[str, JsonObject]:
     found: dict[str, JsonObject] = {}
     for step in status_of(body).get("steps", []):
         found[step["name"]] = step
-        found |= {f"{step['name']}[{item['name']}]": item for item in step.get("items", [])}
+        found |= {step_label(step["name"], item["name"]): item for item in step.get("items", [])}
     return found
 
 

@@ -85,7 +85,7 @@ def run(**given: Any) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
     # Here, so that --help and completion need not load the whole operator.
-    from controller.cluster.kubernetes_client import NoCredentials, in_pod
+    from controller.cluster.credentials import NoCredentials, in_pod
     from controller.connections.link import Environment
     from controller.connections.network import NetworkPolicy
     from controller.inbox.service import Listener

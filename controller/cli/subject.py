@@ -16,7 +16,7 @@ from controller.api.problems import Invalid
 from controller.cli.failure import Failure
 from controller.cli.options import Command, context_option, namespace_option
 from controller.cli.session import in_cluster
-from controller.cluster.client import OPERATOR, Cluster, ClusterError, Rejected, path_of
+from controller.cluster.client import METADATA_LIST, OPERATOR, Cluster, ClusterError, Rejected, path_of
 from controller.cluster.secrets import check_name
 
 T = TypeVar("T")
@@ -25,7 +25,6 @@ _SPELLINGS: dict[str, OwnerKind] = {
     **dict.fromkeys(["stack", PLURALS["Stack"], "fxstack"], "Stack"),
     **dict.fromkeys(["operation", PLURALS["Operation"], "fxop"], "Operation"),
 }
-_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class Reference(NamedTuple):
@@ -53,9 +52,7 @@ class ReferenceType(click.ParamType[Reference]):
         async def existing(cluster: Cluster, namespace: str) -> list[str]:
             names = []
             for kind in ("Stack", "Operation"):
-                found = await cluster.request(
-                    OPERATOR, "GET", path_of(kind, namespace), accept=_METADATA_LIST
-                )
+                found = await cluster.request(OPERATOR, "GET", path_of(kind, namespace), accept=METADATA_LIST)
                 names += [f"{kind.lower()}/{each['metadata']['name']}" for each in found["items"] or []]
             return names
 

@@ -4,11 +4,10 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 
 from controller.api.base import JsonObject
-from controller.cluster.client import Cluster, Identity, Rejected
+from controller.cluster.client import METADATA_EVENTS, METADATA_LIST, Cluster, Identity, Rejected
 
 _PAGE = {"limit": "500"}
 _WATCH = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": "300"}
-_AS_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
 
 @dataclass
@@ -24,7 +23,7 @@ class Listing:
         query = {**self.selector, **_PAGE}
         while True:
             page = await self.cluster.request(
-                self.identity, "GET", self.path, query=query, accept=self._accept("List")
+                self.identity, "GET", self.path, query=query, accept=self._accept(METADATA_LIST)
             )
             for body in page.get("items") or ():
                 take(body)
@@ -37,7 +36,9 @@ class Listing:
         """Each object that changes, and whether it was deleted. After Rejected, `read` again."""
         assert self.version is not None
         query = {**self.selector, **_WATCH, "resourceVersion": self.version}
-        async for event in self.cluster.watch(self.identity, self.path, query=query, accept=self._accept("")):
+        async for event in self.cluster.watch(
+            self.identity, self.path, query=query, accept=self._accept(METADATA_EVENTS)
+        ):
             body = event["object"]
             if event["type"] == "ERROR":
                 raise Rejected(body.get("code", 500), body.get("reason", ""), body.get("message", ""))
@@ -45,5 +46,5 @@ class Listing:
             if event["type"] != "BOOKMARK":
                 yield body, event["type"] == "DELETED"
 
-    def _accept(self, suffix: str) -> str:
-        return _AS_METADATA.format(suffix) if self.metadata_only else "application/json"
+    def _accept(self, metadata_type: str) -> str:
+        return f"{metadata_type},application/json" if self.metadata_only else "application/json"

@@ -10,8 +10,9 @@ from yarl import URL
 
 from controller.api.http import HttpConnection
 from controller.api.problems import Invalid
+from controller.connections.credentials import typed
 from controller.connections.http_address import Address, parse_url
-from controller.connections.http_auth import Tokens, basic_credentials, typed
+from controller.connections.http_auth import Tokens, basic_credentials
 from controller.connections.http_response import Response
 from controller.connections.http_transport import CONNECT_SHARE, NotSent, Transport
 from controller.connections.link import Link

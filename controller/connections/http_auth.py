@@ -9,6 +9,7 @@ from urllib.parse import quote, urlencode
 
 from controller.api.base import Json
 from controller.api.http import OAuth2
+from controller.connections.credentials import typed
 from controller.connections.http_address import parse_url
 from controller.connections.http_transport import NoAnswer, NotSent, Transport
 from controller.expressions.redaction import Redactor
@@ -16,11 +17,6 @@ from controller.expressions.redaction import Redactor
 _DEFAULT_LIFETIME = 3600.0
 _RENEW_EARLY = 60.0
 _TOKENS_REMEMBERED = 4
-
-
-def typed(credential: str) -> str:
-    """Without the newline that an editor or `echo` leaves at the end of a Secret."""
-    return credential.rstrip("\r\n")
 
 
 def basic_credentials(username: str, password: str) -> str:

@@ -8,6 +8,7 @@ from aiosmtplib import SMTP, SMTPException
 
 from controller.api.mail import SmtpConnection
 from controller.api.problems import Invalid
+from controller.connections.credentials import typed
 from controller.connections.network import NetworkPolicy
 from controller.connections.tls import ssl_context
 
@@ -15,11 +16,6 @@ from controller.connections.tls import ssl_context
 def _address_literal(connected: socket.socket) -> str:
     address = connected.getsockname()[0]
     return f"[IPv6:{address}]" if connected.family == socket.AF_INET6 else f"[{address}]"
-
-
-def _without_line_end(credential: str | None) -> str | None:
-    # A Secret made from a file or by `echo` ends in one.
-    return credential and credential.rstrip("\r\n")
 
 
 @asynccontextmanager
@@ -39,8 +35,8 @@ async def smtp_session(server: SmtpConnection, network: NetworkPolicy) -> AsyncI
             use_tls=server.tls == "TLS",
             start_tls=server.tls == "StartTLS",
             tls_context=tls_context,
-            username=_without_line_end(server.username),
-            password=_without_line_end(server.password),
+            username=server.username and typed(server.username),
+            password=server.password and typed(server.password),
             timeout=None,
         )
     except ValueError as error:

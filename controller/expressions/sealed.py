@@ -43,6 +43,11 @@ def has_unknown(sealed: Model | Json) -> bool:
     return UNKNOWN_HOLE in _holes_in(sealed)
 
 
+def is_pending(sealed: Json) -> bool:
+    """Whether this is text that may turn out to be a value of any type, once it is known."""
+    return isinstance(sealed, str) and has_unknown(sealed)
+
+
 def _map_strings(value: Json, change: Callable[[str], str]) -> Json:
     if isinstance(value, str):
         return change(value)

@@ -25,7 +25,7 @@ from controller.reconcile.access import Access
 Job = Callable[[], Coroutine[Any, Any, object]]
 
 _RETRY_SECONDS = 1
-_SUSPENDED = Health("nothing", "Suspended", "taking no new messages; set suspend to false to go on")
+_SUSPENDED = Health(None, "Suspended", "taking no new messages; set suspend to false to go on")
 _NO_LISTENER = Health(
     "Stalled", "NoListener", "the operator takes no requests; start it with --inbox-address"
 )

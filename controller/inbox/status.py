@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from controller.api.base import JsonObject, timestamp
-from controller.api.inbox import InboxStatus
-from controller.api.status import Condition
+from controller.api.base import JsonObject
+from controller.api.status import conditions_for
 
 _LONGEST_MESSAGE = 1000
 
 
 @dataclass(frozen=True, slots=True)
 class Health:
-    holds: Literal["Ready", "Reconciling", "Stalled", "nothing"]  # the one condition that is true
+    holds: Literal["Ready", "Reconciling", "Stalled"] | None  # the one condition that is true
     reason: str
     message: str
 
@@ -22,21 +21,6 @@ def status_for(
 ) -> JsonObject:
     """Equal to `current` if nothing has changed."""
     message = health.message[:_LONGEST_MESSAGE]
-    since = {(old["type"], old["status"]): old["lastTransitionTime"] for old in current.get("conditions", ())}
-    conditions = []
-    for kind in ("Ready", "Reconciling", "Stalled"):
-        status: Literal["True", "False"] = "True" if kind == health.holds else "False"
-        conditions.append(
-            Condition(
-                type=kind,
-                status=status,
-                reason=health.reason,
-                message=message if kind in ("Ready", health.holds) else "",
-                last_transition_time=since.get((kind, status), timestamp(now)),
-                observed_generation=generation,
-            )
-        )
-    inbox_status = InboxStatus(
-        observed_generation=generation, conditions=conditions, url=url, message=message
-    )
-    return inbox_status.model_dump(mode="json", by_alias=True, exclude_none=True)
+    conditions = conditions_for(health.holds, health.reason, message, generation, current, now)
+    status = {"observedGeneration": generation, "conditions": conditions, "message": message}
+    return status if url is None else status | {"url": url}

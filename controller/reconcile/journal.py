@@ -50,7 +50,7 @@ class Journal:
 
     @classmethod
     def presumed_absent(cls, cluster: Cluster, owner: Owner, started_at: float) -> "Journal":
-        """Saves a read. If there is a Receipt after all, the first write or `confirm_absence` raises Stale."""
+        """Saves a read. If there is one after all, the first write or `confirm_absence` raises Stale."""
         journal = cls(cluster, owner, None, started_at)
         journal._is_presumed = True
         return journal

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from controller.api.base import Json, JsonObject, Model
-from controller.api.canonical import canonical, size_of
+from controller.api.canonical import plain_text, size_of
 from controller.api.common import SecretOutputs
 from controller.api.limits import KIB, MAX_OUTPUT_BYTES
 from controller.api.marks import Render
@@ -142,7 +142,7 @@ async def _evaluated(judge: Judge, template: Json, answer: JsonObject) -> Json:
 def _as_secret(value: Json) -> str:
     if value is None:
         raise Invalid("it is null")
-    return value if isinstance(value, str) else canonical(value)
+    return plain_text(value)
 
 
 async def _store(cluster: Cluster, owner: Owner, secret: SecretValues, kept: Kept) -> Kept:

@@ -7,6 +7,7 @@ from controller.api.names import FORGET, RESOLVE
 from controller.api.owners import OperationSpec, StackSpec
 from controller.api.problems import Invalid, Waiting, at
 from controller.api.status import Phase
+from controller.api.steps import Action, Ensure
 from controller.cluster.client import ClusterError
 from controller.cluster.dependencies import Named
 from controller.cluster.objects import Stale
@@ -132,22 +133,20 @@ def _has_passed_checks(visit: Visit) -> bool:
 
 
 async def _check_connection_types(visit: Visit, spec: StackSpec | OperationSpec) -> None:
-    actions = visit.services.actions
     for position, step in enumerate(spec.steps):
         for field, verb in (step.chosen(), ("undo", step.undo)):
-            name, action = verb.chosen() if verb else (None, None)
-            connection = connection_of(action) if action else None
-            if (
-                name
-                and connection
-                and is_name(connection)
-                and (found := await visit.access.connection(connection))
-            ):
-                wanted = (
-                    actions.resource(name) if field == "ensure" else actions.effect(name)
-                ).connection_types
-                with at("steps", position, field, name, "connection"):
-                    check_connection_type(connection, found.body["spec"], wanted)
+            if verb:
+                with at("steps", position, field):
+                    await _check_connection_type(visit, verb)
+
+
+async def _check_connection_type(visit: Visit, verb: Action | Ensure) -> None:
+    actions, (name, action) = visit.services.actions, verb.chosen()
+    connection = connection_of(action)
+    if connection and is_name(connection) and (found := await visit.access.connection(connection)):
+        performer = actions.resource(name) if isinstance(verb, Ensure) else actions.effect(name)
+        with at(name, "connection"):
+            check_connection_type(connection, found.body["spec"], performer.connection_types)
 
 
 async def _prepare_for_write(visit: Visit) -> None:

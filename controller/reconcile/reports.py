@@ -6,7 +6,7 @@ from typing import Literal
 
 from controller.actions.protocol import Difference
 from controller.api.base import Json, JsonObject
-from controller.api.names import Owner
+from controller.api.names import Owner, step_label
 from controller.api.receipt import Record, Slot
 from controller.api.status import Guard, Phase, State
 from controller.engine import records
@@ -71,7 +71,7 @@ class Summary:
 
 
 def label(slot: Slot) -> str:
-    return slot.step if slot.item is None else f"{slot.step}[{slot.item}]"
+    return step_label(slot.step, slot.item)
 
 
 def advice(owner: Owner, slot: Slot, options: str) -> str:

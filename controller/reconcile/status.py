@@ -7,7 +7,7 @@ from controller.api.base import JsonObject, timestamp
 from controller.api.canonical import same, size_of
 from controller.api.limits import KIB
 from controller.api.receipt import Record, Slot
-from controller.api.status import Phase, State
+from controller.api.status import Phase, State, conditions_for
 from controller.engine import records
 from controller.reconcile.journal import Journal
 from controller.reconcile.reports import Report, StepReport, Summary, gravest, recorded
@@ -42,7 +42,14 @@ def project(visit: Visit, summary: Summary) -> JsonObject:
         phase=summary.phase,
         message=summary.message,
         progress=f"{finished}/{len(visit.raw_spec['steps'])}",
-        conditions=_conditions(summary, before.get("conditions", ()), generation, visit.now),
+        conditions=conditions_for(
+            _condition_that_holds(summary),
+            summary.phase,
+            summary.message or "",
+            generation,
+            before,
+            visit.now,
+        ),
         outputs=before.get("outputs") if keeps_outputs else summary.outputs,
         steps=steps,
         receipt=visit.owner.receipt_name if visit.journal.receipt else before.get("receipt"),
@@ -55,29 +62,12 @@ def _without_empty(**fields: object) -> JsonObject:
     return {name: value for name, value in fields.items() if value not in _EMPTY}
 
 
-def _conditions(
-    summary: Summary, before: Sequence[JsonObject], generation: int, now: float
-) -> list[JsonObject]:
-    since = {
-        (condition["type"], condition["status"]): condition["lastTransitionTime"] for condition in before
-    }
-    holding = {
-        "Ready": summary.phase in (Phase.READY, Phase.SUCCEEDED),
-        "Reconciling": summary.phase in _WORKING and not summary.stalled,
-        "Stalled": summary.stalled,
-    }
-    changed_at = timestamp(now)
-    return [
-        {
-            "type": type,
-            "status": str(holds),
-            "reason": summary.phase,
-            "message": (summary.message or "") if holds or type == "Ready" else "",
-            "lastTransitionTime": since.get((type, str(holds)), changed_at),
-            "observedGeneration": generation,
-        }
-        for type, holds in holding.items()
-    ]
+def _condition_that_holds(summary: Summary) -> str | None:
+    if summary.stalled:
+        return "Stalled"
+    if summary.phase in (Phase.READY, Phase.SUCCEEDED):
+        return "Ready"
+    return "Reconciling" if summary.phase in _WORKING else None
 
 
 def _steps(visit: Visit, summary: Summary) -> list[JsonObject]:

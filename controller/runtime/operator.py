@@ -14,7 +14,8 @@ from typing import Any
 from controller.api.base import JsonObject
 from controller.api.names import API_VERSION, PLURALS, Owner
 from controller.cluster.client import OPERATOR, Cluster, ClusterError, Rejected, path_of
-from controller.cluster.kubernetes_client import Credentials, KubernetesCluster
+from controller.cluster.credentials import Credentials
+from controller.cluster.kubernetes_client import KubernetesCluster
 from controller.cluster.tasks import end
 from controller.connections.links import Links
 from controller.expressions.templates import Templates

@@ -21,8 +21,8 @@ from kopf._cogs.structs.credentials import Vault
 from controller.api.base import JsonObject
 from controller.api.names import GROUP, PLURALS, VERSION
 from controller.cluster.answers import decode_answer
-from controller.cluster.client import Rejected
-from controller.cluster.kubernetes_client import Credentials
+from controller.cluster.client import METADATA_EVENTS, METADATA_LIST, Rejected
+from controller.cluster.credentials import Credentials
 from controller.cluster.tasks import end
 from controller.runtime.triggers import Happening
 
@@ -137,8 +137,7 @@ class _Watch:
         if is_listing and "continue" not in request.url.query:
             self._listed_at = self._asked_at
         if self._kind in _METADATA_ONLY:
-            shape = "PartialObjectMetadataList" if is_listing else "PartialObjectMetadata"
-            request.headers["Accept"] = f"application/json;as={shape};g=meta.k8s.io;v=v1"
+            request.headers["Accept"] = METADATA_LIST if is_listing else METADATA_EVENTS
         try:
             response = await send(request)
         except (aiohttp.ClientError, OSError) as error:

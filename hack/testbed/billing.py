@@ -62,10 +62,6 @@ class Billing(FakeApi):
         with self.lock:
             return Counter(str(charge.get("ref")) for charge in self.charges.values())
 
-    def forget_keys(self) -> None:
-        """As if the idempotency window had passed."""
-        self._keys.clear()
-
     def _process(self, request: Request) -> Reply:
         if not (self.honour_keys and request.key and request.method == "POST"):
             return super()._process(request)

@@ -1,23 +1,18 @@
 """MariaDB, with an administrator who has a password."""
 
-from pathlib import Path
 from typing import Any
 
 import pymysql
 
-from hack.testbed.process import Process, run_setup, unprivileged
+from hack.testbed.process import run_setup, unprivileged
 from hack.testbed.provision import program
-from hack.testbed.server import Server, unique_name
+from hack.testbed.sql_server import SqlServer
 
 
-class MariaDB(Server):
+class MariaDB(SqlServer):
     username = "admin"
     password = "mariadb-admin-pw"
-
-    def __init__(self, folder: Path | None = None) -> None:
-        super().__init__(folder)
-        self.port = self._port("sql")
-        self.process = Process(self.folder, "mariadb")
+    not_ready = pymysql.OperationalError
 
     def start(self) -> None:
         server, account, data = program("mariadbd"), unprivileged(self.folder), self.folder / "data"
@@ -66,14 +61,3 @@ class MariaDB(Server):
         with self.connect(database) as session, session.cursor() as cursor:
             cursor.execute(sql, params)
             return list(cursor.fetchall())
-
-    def create_database(self) -> str:
-        name = unique_name("test", "_")
-        self.query(f"CREATE DATABASE {name}")
-        return name
-
-    def is_ready(self) -> bool:
-        try:
-            return self.query("SELECT 1") == [(1,)]
-        except pymysql.OperationalError:
-            return False

@@ -86,9 +86,6 @@ class Operator(Server):
         times = self._handle().cpu_times()
         return times.user + times.system
 
-    def rss_bytes(self) -> int:
-        return self._handle().memory_info().rss
-
     def peak_rss_bytes(self) -> int:
         status = Path(f"/proc/{self._handle().pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024

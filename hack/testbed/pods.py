@@ -16,7 +16,7 @@ from hack.testbed.server import Server
 
 def token_of(namespace: Namespace, account: str) -> str:
     path = namespace.cluster.path("ServiceAccount", namespace.name, f"{account}/token")
-    return namespace.cluster.request("POST", path, {"spec": {}})["status"]["token"]
+    return str(namespace.cluster.request("POST", path, {"spec": {}})["status"]["token"])
 
 
 def kubeconfig_of(apiserver: ApiServer, namespace: Namespace, account: str) -> Path:
@@ -41,6 +41,7 @@ class Replica(Server):
 
     @property
     def pid(self) -> int:
+        assert self.process.handle, "it is not running"
         return self.process.handle.pid
 
     def url(self, port_name: str) -> str:

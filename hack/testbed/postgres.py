@@ -6,22 +6,18 @@ from typing import Any
 
 import psycopg
 
-from hack.testbed.process import Process, run_setup, unprivileged
+from hack.testbed.process import run_setup, unprivileged
 from hack.testbed.provision import program
-from hack.testbed.server import Server, unique_name
+from hack.testbed.sql_server import SqlServer
 
 # Only the administrator is trusted, so any other login proves a password.
 ACCESS_RULES = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
 
 
-class _PostgresEndpoint(Server):
+class _PostgresEndpoint(SqlServer):
     username = "postgres"
     password = "postgres-admin-pw"
-
-    def __init__(self, folder: Path | None = None) -> None:
-        super().__init__(folder)
-        self.port = self._port("sql")
-        self.process = Process(self.folder, type(self).__name__.lower())
+    not_ready = psycopg.OperationalError
 
     def url(self, database: str = "postgres") -> str:
         return f"postgresql://{self.host}:{self.port}/{database}"
@@ -42,17 +38,6 @@ class _PostgresEndpoint(Server):
         with self.connect(database) as session:
             cursor = session.execute(sql.encode(), params)
             return cursor.fetchall() if cursor.description else []
-
-    def create_database(self) -> str:
-        name = unique_name("test", "_")
-        self.query(f"CREATE DATABASE {name}")
-        return name
-
-    def is_ready(self) -> bool:
-        try:
-            return self.query("SELECT 1") == [(1,)]
-        except psycopg.OperationalError:
-            return False
 
 
 class Postgres(_PostgresEndpoint):

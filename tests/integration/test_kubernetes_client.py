@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from controller.cluster.client import APPLY_PATCH, OPERATOR, Rejected, ServiceAccount, Unreachable
-from controller.cluster.kubernetes_client import KubernetesCluster, NoCredentials
+from controller.cluster.credentials import NoCredentials
+from controller.cluster.kubernetes_client import KubernetesCluster
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from controller.cluster.kubernetes_client import Credentials
+from controller.cluster.credentials import Credentials
 from controller.runtime.watches import KINDS, Watches
 
 

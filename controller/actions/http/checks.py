@@ -7,7 +7,7 @@ from controller.api.http import Judged, Lookup
 from controller.api.problems import Invalid, at
 from controller.connections.http import clean_headers
 from controller.connections.http_address import check_path
-from controller.expressions.sealed import has_unknown
+from controller.expressions.sealed import has_unknown, is_pending
 from controller.expressions.templates import condition_in
 
 
@@ -20,11 +20,7 @@ def check_request(path: str | None, headers: Mapping[str, str]) -> None:
 
 
 def check_map(field: str, value: Json, reason: str = "must be a map") -> None:
-    if (
-        value is not None
-        and not isinstance(value, dict)
-        and not (isinstance(value, str) and has_unknown(value))
-    ):
+    if not (value is None or isinstance(value, dict) or is_pending(value)):
         raise Invalid(reason, (field,))
 
 

@@ -4,10 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from controller.actions.http.encoding import as_text
 from controller.actions.protocol import Difference
 from controller.api.base import Json
-from controller.api.canonical import canonical
+from controller.api.canonical import canonical, plain_text
 
 
 def _paths(written: Iterable[str]) -> frozenset[str]:
@@ -58,7 +57,7 @@ class Comparison:
 
     def _spelling(self, value: Json) -> str:
         if self._as_form:
-            return "" if value is None else as_text(value)
+            return "" if value is None else plain_text(value)
         return canonical(value)
 
     def _matches(self, declared: Json, observed: Json, path: str) -> bool:

@@ -4,16 +4,12 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from controller.api.base import Json, JsonObject
-from controller.api.canonical import canonical
+from controller.api.canonical import canonical, plain_text
 from controller.api.http import HttpCall, Idempotency
 from controller.api.problems import Invalid
 
 FORM = "application/x-www-form-urlencoded"
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-
-
-def as_text(scalar: Json) -> str:
-    return scalar if isinstance(scalar, str) else canonical(scalar)
 
 
 def _pairs(name: str, value: Json, index_lists: bool) -> Iterator[tuple[str, str]]:
@@ -25,7 +21,7 @@ def _pairs(name: str, value: Json, index_lists: bool) -> Iterator[tuple[str, str
             indexed = index_lists or isinstance(member, dict | list)
             yield from _pairs(f"{name}[{index}]" if indexed else name, member, index_lists)
     elif value is not None:
-        yield name, as_text(value)
+        yield name, plain_text(value)
 
 
 def _encode(fields: JsonObject, index_lists: bool) -> str:

@@ -13,7 +13,7 @@ from controller.api.marks import Render
 from controller.api.names import GROUP, Owner
 from controller.api.problems import Invalid
 from controller.cluster.discovery import group_of
-from controller.expressions.sealed import has_unknown, secret_refs
+from controller.expressions.sealed import is_pending, secret_refs
 
 # A hash of the manifest last applied. It tells an edit from the server's own rewriting of a value.
 APPLIED = f"{GROUP}/applied"
@@ -58,18 +58,14 @@ class Address(Model):
         return f"{self.kind} {self.name}"
 
 
-def _is_pending(value: Json) -> bool:
-    return isinstance(value, str) and has_unknown(value)
-
-
 def _check_map(value: Json, *path: str) -> None:
-    if not (value is None or isinstance(value, dict) or _is_pending(value)):
+    if not (value is None or isinstance(value, dict) or is_pending(value)):
         raise Invalid("must be a map", ("manifest", *path))
 
 
 def check_manifest(manifest: Json) -> None:
     """Of a sealed manifest."""
-    if _is_pending(manifest):
+    if is_pending(manifest):
         return
     if not isinstance(manifest, dict):
         raise Invalid("must be one Kubernetes object, as a map; for several, use forEach", ("manifest",))
@@ -77,8 +73,8 @@ def check_manifest(manifest: Json) -> None:
     metadata = manifest.get("metadata") or {}
     for path, (pattern, expected) in _NAMING_RULES.items():
         parent = metadata if len(path) > 1 else manifest
-        value = parent if _is_pending(parent) else parent.get(path[-1])
-        if _is_pending(value) or (path[-1] == "namespace" and value in (None, "")):
+        value = parent if is_pending(parent) else parent.get(path[-1])
+        if is_pending(value) or (path[-1] == "namespace" and value in (None, "")):
             continue
         if value is None:
             raise Invalid("is required", ("manifest", *path))

@@ -15,9 +15,8 @@ import sqlalchemy as sa
 from sqlalchemy.sql.elements import Grouping
 from sqlalchemy.types import NullType, UserDefinedType
 
-from controller.actions.rows.members import key_text
 from controller.api.base import Json
-from controller.api.canonical import same
+from controller.api.canonical import plain_text, same
 from controller.api.problems import Invalid
 from controller.connections.sql.quoting import array_of, json_text
 
@@ -48,7 +47,7 @@ def _cast(value: Expression, spelling: str) -> Expression:
 
 
 def _text(value: Json) -> str:
-    return json_text(value) if isinstance(value, dict | list) else key_text(value)
+    return json_text(value) if isinstance(value, dict | list) else plain_text(value)
 
 
 def _document(value: Json) -> Json:

@@ -3,16 +3,12 @@
 import json
 from collections.abc import Sequence
 
-from controller.api.base import Json, JsonObject
-from controller.api.canonical import canonical
-
-
-def key_text(value: Json) -> str:
-    return value if isinstance(value, str) else canonical(value)
+from controller.api.base import JsonObject
+from controller.api.canonical import plain_text
 
 
 def member_of(row: JsonObject, key: Sequence[str]) -> str:
-    texts = [key_text(row[column]) for column in sorted(key)]
+    texts = [plain_text(row[column]) for column in sorted(key)]
     return json.dumps(texts, ensure_ascii=False, separators=(",", ":"))
 
 

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from controller.api.common import Tls
 from controller.api.problems import Invalid
 from controller.api.sql import DEFAULT_PORTS, SqlConnection, family_of
+from controller.connections.credentials import typed
 from controller.connections.link import Link
 from controller.connections.tls import ssl_context
 
@@ -99,9 +100,8 @@ def _server_address(family: str, rest: str, settings: SqlConnection) -> Address:
     if not host or not re.fullmatch(r"[\w.:-]+", host):
         raise Invalid("must name one host, by name or IP address")
 
-    # A Secret made from a file ends in a newline that is no part of the credential.
-    username = (settings.username or unquote(url_username)).rstrip("\r\n")
-    password = (settings.password or unquote(url_password)).rstrip("\r\n")
+    username = typed(settings.username or unquote(url_username))
+    password = typed(settings.password or unquote(url_password))
     if not username:
         raise Invalid("is required, here or in the URL", ("username",))
     if "\0" in username + password + unquote(location):

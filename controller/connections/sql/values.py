@@ -2,20 +2,15 @@
 
 import base64
 import math
-from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from controller.api.base import Json, JsonObject
+from controller.api.base import Json
 from controller.api.limits import MAX_NESTING
 from controller.connections.sql.errors import DatabaseError, Fault
 
 _INT64 = range(-(2**63), 2**63)
-
-
-def row_to_json(row: Mapping[Any, Any]) -> JsonObject:
-    return {str(column): to_json(value) for column, value in row.items()}
 
 
 def to_json(value: Any, depth: int = 0) -> Json:
