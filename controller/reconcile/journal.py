@@ -114,6 +114,11 @@ class Journal:
     def touch(self) -> None:
         self._staged += 1
 
+    def prove_current(self) -> None:
+        """Have the next commit write even if nothing has changed, unless this pass has written already."""
+        if not self._staged:
+            self.touch()
+
     def amend(self, **changes: Any) -> None:
         if (header := self.header.but(**changes)) != self.header:
             self.header = header

@@ -46,6 +46,14 @@ async def run_pass(visit: Visit) -> float | None:
         and history.shows_progress(status.project(visit, summary))
     ):
         journal.touch()
+    if (
+        summary
+        and summary.phase is Phase.FAILED
+        and summary.ended_at
+        and "endedAt" not in visit.subject.status
+    ):
+        # No pass looks past an end in the status, and a retry may have lifted the one that was read.
+        journal.prove_current()
     await journal.commit()
     await journal.confirm_absence()
 

@@ -134,6 +134,21 @@ def test_an_operation_applied_again_just_in_time_keeps_its_receipt(world):
     assert world.effects.refs == ["charge"]
 
 
+def test_an_outdated_read_does_not_end_an_operation_that_was_retried(world):
+    world.effects.refused.add("charge")
+    order = run(world, once("charge"))
+    outdated, handle = [world.receipt(order)], world.api.handle
+    world.effects.refused.clear()
+    world.down_until["billing"] = world.now + 30
+    world.resolve(order, "charge", "retry")
+    world.run(5)
+    world.api.handle = lambda method, path, *rest: (
+        outdated.pop() if outdated and "/receipts/" in path else handle(method, path, *rest)
+    )
+    world.run(600)
+    assert (outdated, world.status(order)["phase"], world.effects.refs) == ([], "Succeeded", ["charge"])
+
+
 def test_a_receipt_does_not_expire_under_its_operation(world):
     assert world.receipt(run(world, once("charge"), retention="1s", seconds=3600))
 
