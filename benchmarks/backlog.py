@@ -1,9 +1,11 @@
 """A backlog of one-step Operations, worked off by Fixpoint, by plain kopf, and by a bare client."""
 
+import json
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.bench import MIB, PATIENCE, Bench, charge, for_each, print_table, verdict, wait_until_idle
@@ -20,8 +22,25 @@ from hack.testbed.waiting import eventually
 class Result:
     writes_each: float
     per_second: float
-    cpu_ms_each: float = 0
+    cpu_ms_each: float
     peak_mib: float = 0
+    samples: Counter[str] = field(default_factory=Counter)
+
+
+class Sampled(Operator):
+    """Sampling is part of the CPU that is measured."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        super().__init__(
+            namespace, command=(sys.executable, Path(__file__).with_name("sampled_operator.py"), "run")
+        )
+        self._env["SAMPLES"] = self.folder / "samples.json"
+
+
+def _stop_and_read_samples(operator: Operator) -> Counter[str]:
+    operator.stop()
+    path = operator.folder / "samples.json"
+    return Counter(json.loads(path.read_text()) if path.exists() else {})
 
 
 class PlainKopf(Operator):
@@ -45,7 +64,7 @@ def _work_off(
 ) -> Result:
     with make(bench.namespace("empty")) as idle:
         wait_until_idle(idle, 1)
-        start_up_cpu = idle.cpu_seconds()
+        start_up_cpu, start_up_samples = idle.cpu_seconds(), _stop_and_read_samples(idle)
     bench.calls.clear()
     began = time.time()
     with make(namespace) as operator:
@@ -56,8 +75,9 @@ def _work_off(
             lambda: bench.writes(namespace, began).count >= least_writes * count, timeout=PATIENCE, interval=3
         )
         cpu, peak = operator.cpu_seconds() - start_up_cpu, operator.peak_rss_bytes()
+        samples = _stop_and_read_samples(operator) - start_up_samples
     writes = bench.writes(namespace, began)
-    return Result(writes.count / count, count / writes.seconds, 1000 * cpu / count, peak / MIB)
+    return Result(writes.count / count, count / writes.seconds, 1000 * cpu / count, peak / MIB, samples)
 
 
 def _floor(bench: Bench, sample: Namespace, count: int) -> Result:
@@ -80,15 +100,16 @@ def _floor(bench: Bench, sample: Namespace, count: int) -> Result:
         await owner.replace({"/status": status}, "/status")
 
     bodies = namespace.list("Operation")
-    began = time.time()
+    began, cpu_before = time.time(), time.thread_time()
     for_each(bodies, write)
+    cpu = time.thread_time() - cpu_before
     writes = bench.writes(namespace, began)
-    return Result(writes.count / count, count / writes.seconds)
+    return Result(writes.count / count, count / writes.seconds, 1000 * cpu / count)
 
 
 def run(bench: Bench, count: int) -> None:
     namespace = _fill(bench, "fixpoint", count)
-    ours = _work_off(bench, namespace, Operator, count, 4)
+    ours = _work_off(bench, namespace, Sampled, count, 4)
     namespace.wait_all("Operation", "Succeeded", count=count)
     floor = _floor(bench, namespace, count)
     kopf = _work_off(
@@ -116,8 +137,7 @@ def run(bench: Bench, count: int) -> None:
             ],
             [
                 "Operator CPU each, ms",
-                *(f"{r.cpu_ms_each:.1f}" for r in (ours, kopf)),
-                "",
+                *(f"{r.cpu_ms_each:.1f}" for r in (ours, kopf, floor)),
                 f"0.5 of kopf: {cpu:.2f}, {verdict(cpu <= 0.5)}",
             ],
             [
@@ -126,5 +146,13 @@ def run(bench: Bench, count: int) -> None:
                 "",
                 f"0.3 of kopf: {memory:.2f}, {verdict(memory <= 0.3)}",
             ],
+        ],
+    )
+    shares = [(part, number / ours.samples.total()) for part, number in ours.samples.most_common()]
+    print_table(
+        "Where Fixpoint's CPU goes",
+        [
+            ["", "Share", "ms"],
+            *([part, f"{share:.0%}", f"{share * ours.cpu_ms_each:.1f}"] for part, share in shares),
         ],
     )
