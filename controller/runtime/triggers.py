@@ -19,6 +19,7 @@ from controller.runtime.workers import Workers
 Happening = Literal["LISTED", "ADDED", "MODIFIED", "DELETED"]
 
 _SETTLED = (Phase.READY, Phase.SUCCEEDED, Phase.SUSPENDED)
+_ENDS = (Phase.SUCCEEDED, Phase.FAILED)
 # A newcomer's body is kept until its first pass, which saves that a read.
 _MOST_NEWCOMERS, _LONGEST_NEWCOMER = 2000, 4096
 
@@ -35,6 +36,12 @@ def _signature(metadata: JsonObject) -> int:
     annotations = metadata.get("annotations") or {}
     requests = [annotations.get(name) for name in CONTROL_ANNOTATIONS]
     return hash((metadata["uid"], metadata.get("generation"), metadata.get("deletionTimestamp"), *requests))
+
+
+def _is_echo(owner: Owner, before: _Seen, seen: _Seen) -> bool:
+    # A write that was given up on can land late and lift an end, when no pass is due any more.
+    is_reopened = owner.kind == "Operation" and before.phase in _ENDS and seen.phase not in _ENDS
+    return before.signature == seen.signature and not is_reopened
 
 
 class Triggers:
@@ -93,7 +100,7 @@ class Triggers:
         seen = self._owners[owner] = _Seen(
             _signature(metadata), phase, metadata.get("resourceVersion", ""), time.monotonic()
         )
-        if (before and before.signature == seen.signature) or is_at_rest(body):
+        if (before and _is_echo(owner, before, seen)) or is_at_rest(body):
             return
         if is_newcomer(body) and len(self._newcomers) < _MOST_NEWCOMERS:
             self._keep_newcomer(owner, body)

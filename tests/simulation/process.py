@@ -78,7 +78,7 @@ class Process(Cluster):
             owner = Owner(body["spec"]["owner"]["kind"], NAMESPACE, body["spec"]["owner"]["name"])
             if owner in self._awaiting_receipt or not self.world.api.has(owner.kind, owner.name):
                 self.wake(owner)
-        elif body["kind"] in ("Stack", "Operation") and _intent(before) != _intent(after):
+        elif body["kind"] in ("Stack", "Operation") and not _is_echo(before, after):
             owner = Owner(body["kind"], NAMESPACE, body["metadata"]["name"])
             # Never withdrawn, as if the watch lagged.
             if after and is_newcomer(after):
@@ -176,6 +176,11 @@ class Process(Cluster):
 def _handle_unheard(api, arguments):
     with contextlib.suppress(Rejected):
         api.handle(*arguments)
+
+
+def _is_echo(before, after):
+    had_ended, has_ended = ("endedAt" in (body or {}).get("status", ()) for body in (before, after))
+    return _intent(before) == _intent(after) and (has_ended or not had_ended)
 
 
 def _intent(body):

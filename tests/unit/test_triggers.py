@@ -48,6 +48,11 @@ def test_the_operators_own_writes_start_no_pass(rig):
     assert rig.see("Stack", "MODIFIED", status=observed("Running"), **own) == []
 
 
+def test_an_operation_whose_status_loses_its_end_gets_a_pass(rig):
+    rig.see("Operation", "LISTED", status=observed("Succeeded"))
+    assert rig.see("Operation", "MODIFIED", status=observed("Running")) == [(OPERATION, CHANGE)]
+
+
 @pytest.mark.parametrize(
     "change",
     [{"generation": 2}, {"uid": "2"}, {"deletionTimestamp": "now"}, {"annotations": {RESOLVE: "{}"}}],
