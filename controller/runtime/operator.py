@@ -153,7 +153,7 @@ class Operator:
         """One term, until cancelled. Each starts from a fresh listing, so a standby holds nothing."""
         log.info("Watching %s", ", ".join(self._settings.namespaces) or "all namespaces")
         self._watches = Watches(
-            self._cluster.credentials, self._settings.namespaces, self._notice, self._triggers.sweep
+            self._cluster.credentials, self._settings.namespaces, self._notice, self._triggers.listed
         )
         self._dependants.open()
         self._workers.resume()

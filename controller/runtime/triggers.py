@@ -50,6 +50,8 @@ class Triggers:
         self._dependants = dependants
         self._owners: dict[Owner, _Seen] = {}
         self._newcomers: dict[Owner, str] = {}
+        # Drift checks would slow the listing down, and no change is heard of until it ends.
+        self._due_once_listed: set[Owner] = set()
         self._connections: dict[tuple[str, str], int] = {}
 
     def notice(self, kind: str, happening: Happening, body: JsonObject) -> None:
@@ -66,15 +68,21 @@ class Triggers:
             case "Secret":
                 self._wake_dependants(namespace, Named("Secret", name))
 
-    def sweep(self, kind: str, namespace: str | None, listed_at: float) -> None:
-        """Treat as deleted the owners that a new listing left out: they went while nothing was watching."""
+    def listed(self, kind: str, namespace: str | None, began_at: float) -> None:
+        """A listing has ended. The owners that it left out went while nothing was watching."""
         for owner, seen in list(self._owners.items()):
-            if seen.at < listed_at and owner.kind == kind and namespace in (None, owner.namespace):
+            if owner.kind != kind or namespace not in (None, owner.namespace):
+                continue
+            if seen.at < began_at:
                 self._notice_owner(owner, "DELETED", {})
+            elif owner in self._due_once_listed:
+                self._workers.wake(owner, Priority.ROUTINE)
+            self._due_once_listed.discard(owner)
 
     def clear(self) -> None:
         self._owners.clear()
         self._newcomers.clear()
+        self._due_once_listed.clear()
         self._connections.clear()
 
     def priority_when_due(self, key: Key) -> Priority:
@@ -109,7 +117,11 @@ class Triggers:
             and before is None
             and status.get("observedGeneration") == metadata["generation"]
         )
-        self._workers.wake(owner, self.priority_when_due(owner) if is_old_news else Priority.CHANGE)
+        priority = self.priority_when_due(owner) if is_old_news else Priority.CHANGE
+        if priority is Priority.ROUTINE:
+            self._due_once_listed.add(owner)
+        else:
+            self._workers.wake(owner, priority)
 
     def _keep_newcomer(self, owner: Owner, body: JsonObject) -> None:
         metadata = {key: value for key, value in body["metadata"].items() if key != "managedFields"}

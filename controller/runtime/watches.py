@@ -29,7 +29,7 @@ from controller.runtime.triggers import Happening
 log = logging.getLogger(__name__)
 
 Notice = Callable[[str, Happening, JsonObject], None]
-Sweep = Callable[[str, str | None, float], None]
+Listed = Callable[[str, str | None, float], None]
 
 KINDS = ("Secret", "Connection", "Receipt", "Stack", "Operation")
 _METADATA_ONLY = ("Secret", "Connection")
@@ -45,11 +45,11 @@ api.json = SimpleNamespace(loads=decode_answer)  # type: ignore[attr-defined, as
 
 class Watches:
     def __init__(
-        self, credentials: Credentials, namespaces: Sequence[str], notice: Notice, sweep: Sweep
+        self, credentials: Credentials, namespaces: Sequence[str], notice: Notice, listed: Listed
     ) -> None:
         scopes: Sequence[str | None] = namespaces or [None]
         self._watches = [
-            _Watch(credentials, kind, scope, notice, sweep) for kind in KINDS for scope in scopes
+            _Watch(credentials, kind, scope, notice, listed) for kind in KINDS for scope in scopes
         ]
 
     @property
@@ -70,15 +70,15 @@ class Watches:
 
 class _Watch:
     def __init__(
-        self, credentials: Credentials, kind: str, namespace: str | None, notice: Notice, sweep: Sweep
+        self, credentials: Credentials, kind: str, namespace: str | None, notice: Notice, listed: Listed
     ) -> None:
         self.established = False
         self._credentials = credentials
         self._kind = kind
         self._namespace = namespace
         self._notice = notice
-        self._sweep = sweep
-        self._asked_at = self._listed_at = time.monotonic()
+        self._listed = listed
+        self._asked_at = self._listing_began_at = time.monotonic()
         self._failure: str | None = None
         self._refused_since: float | None = None
 
@@ -117,7 +117,7 @@ class _Watch:
         async with aclosing(events):
             async for event in events:
                 if event is watching.Bookmark.LISTED:
-                    self._sweep(self._kind, self._namespace, self._listed_at)
+                    self._listed(self._kind, self._namespace, self._listing_began_at)
                 elif event["type"] != "BOOKMARK":
                     self._pass_on(event["type"] or "LISTED", event["object"])
 
@@ -135,7 +135,7 @@ class _Watch:
         self._asked_at = time.monotonic()
         is_listing = "watch" not in request.url.query
         if is_listing and "continue" not in request.url.query:
-            self._listed_at = self._asked_at
+            self._listing_began_at = self._asked_at
         if self._kind in _METADATA_ONLY:
             request.headers["Accept"] = METADATA_LIST if is_listing else METADATA_EVENTS
         try:

@@ -16,7 +16,7 @@ from controller.runtime.watches import KINDS, Watches
 class StandIn:
     def __init__(self):
         self.listings, self.accepted, self.open = Counter(), {}, {}
-        self.sweeps, self.refusals = Counter(), []
+        self.ended_listings, self.refusals = Counter(), []
 
     async def answer(self, request):
         plural = request.path.rpartition("/")[2]
@@ -62,7 +62,7 @@ async def watched(tmp_path, monkeypatch):
             notice=lambda kind, happening, body: noticed.put_nowait(
                 (kind, happening, body["metadata"]["name"])
             ),
-            sweep=lambda kind, *_: stand_in.sweeps.update([kind]),
+            listed=lambda kind, *_: stand_in.ended_listings.update([kind]),
         )
         task = asyncio.create_task(watches.run())
         await stand_in.watched_after(listings=len(KINDS))
@@ -86,7 +86,7 @@ async def test_an_error_that_ends_a_watch_is_followed_by_a_new_listing_of_that_k
     stand_in.refusals += refusals
     await stand_in.send("stacks", {"type": "ERROR", "object": {"code": 500}})
     await stand_in.watched_after(listings=len(KINDS) + 1)
-    assert stand_in.sweeps == Counter([*KINDS, "Stack"])
+    assert stand_in.ended_listings == Counter([*KINDS, "Stack"])
     metadata = {"name": "a", "namespace": "shop", "uid": "1", "resourceVersion": "2"}
     await stand_in.send("stacks", {"type": "ADDED", "object": {"metadata": metadata}})
     assert await asyncio.wait_for(noticed.get(), 30) == ("Stack", "ADDED", "a")

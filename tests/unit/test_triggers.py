@@ -66,7 +66,7 @@ def test_what_a_person_changes_goes_first(rig, change, happening):
 @pytest.mark.parametrize(
     ("kind", "status", "priorities"),
     [
-        ("Stack", observed("Ready"), [ROUTINE]),
+        ("Stack", observed("Ready"), []),
         ("Operation", observed("Running"), [FOLLOW_UP]),
         ("Operation", {"observedGeneration": -1}, [CHANGE]),
         ("Operation", observed("Succeeded"), []),
@@ -74,6 +74,16 @@ def test_what_a_person_changes_goes_first(rig, change, happening):
 )
 def test_at_start_up_new_work_goes_first_and_finished_work_is_left_alone(rig, kind, status, priorities):
     assert [priority for _, priority in rig.see(kind, "LISTED", status=status)] == priorities
+
+
+def test_drift_checks_start_when_their_listing_has_ended(rig):
+    rig.see("Stack", "LISTED", status=observed("Ready"))
+    rig.triggers.listed("Operation", None, 0)
+    rig.triggers.listed("Stack", "other", 0)
+    rig.workers.wake.assert_not_called()
+    for _ in range(2):
+        rig.triggers.listed("Stack", "shop", 0)
+    rig.workers.wake.assert_called_once_with(STACK, ROUTINE)
 
 
 def test_a_secret_wakes_only_those_in_its_namespace_that_still_use_it(rig):
@@ -106,6 +116,6 @@ def test_an_owner_deleted_while_nothing_watched_is_noticed_after_the_next_listin
     rig.see("Operation", "LISTED", status=observed("InDoubt"))
     listed_at = time.monotonic()
     rig.see("Operation", "LISTED", status=observed("Succeeded"), name="b")
-    rig.triggers.sweep("Operation", None, listed_at)
+    rig.triggers.listed("Operation", None, listed_at)
     rig.workers.wake.assert_called_once_with(OPERATION, FOLLOW_UP)
     assert rig.triggers.phases() == {("Operation", "shop", "Succeeded"): 1}
