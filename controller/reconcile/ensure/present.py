@@ -92,7 +92,8 @@ def _same_id_at_new_target(look: Look) -> Report | None:
 def _vanished_step_that_may_have_it(look: Look, present: Present) -> Record | None:
     """Two paths or table names can lead to one thing, which the old step's deletion would take away."""
     record, thing = look.keeper.record, look.keeper.thing
-    if thing.seen or thing.members or record.is_own_step or thing.connection is None:
+    is_vouched_for = record.is_own_step or look.keeper.verdict == "retry"
+    if thing.seen or thing.members or is_vouched_for or thing.connection is None:
         return None
     found = set(look.members).difference(present.missing)
     for old in look.trail.vanished.values():
@@ -111,6 +112,9 @@ def _vanished_step_that_may_have_it(look: Look, present: Present) -> Record | No
 
 
 def _may_be_renamed(look: Look, twin: Record) -> Report:
+    if (stored := look.visit.journal[look.keeper.slot]).run:
+        # An earlier try at creating it is moot, and would take the answer for its own.
+        look.visit.journal.put(stored.but(run=None))
     return look.asking(
         f"what it finds may be what step {label(twin.slot)} had, which is about to be deleted. "
         f"If it is the same step, set renamedFrom: {twin.step}, or",

@@ -149,9 +149,13 @@ def test_a_step_that_is_renamed_and_respelled_at_once_deletes_nothing(world):
     assert calls(world) == [("PUT", "/buckets/logs")]
 
 
-def test_a_person_may_say_that_a_new_step_found_another_thing(world):
-    world.billing.things("buckets")["other"] = {"size": 1}
+@pytest.mark.parametrize("tried_to_create_it", [False, True])
+def test_a_person_may_say_that_a_new_step_found_another_thing(world, tried_to_create_it):
     declare(world, bucket("old", deletionPolicy="Delete"))
+    if tried_to_create_it:
+        world.billing.scripted.append(lambda request: (429, {}) if request.method == "PUT" else None)
+        declare(world, bucket("new", called="other"))
+    world.billing.things("buckets")["other"] = {"size": 1}
     assert declare(world, bucket("new", called="other"))["phase"] == "Conflict"
     world.resolve(TENANT, "new", "retry")
     world.run(60)
