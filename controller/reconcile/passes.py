@@ -104,6 +104,7 @@ async def _work(visit: Visit) -> Summary | None:
 def _awaiting_receipt(visit: Visit) -> Summary:
     owner = visit.owner
     visit.use(Named("Receipt", owner.receipt_name))
+    visit.requests.postpone(RESOLVE)
     message = (
         f"waiting for Receipt {owner.receipt_name}: this {owner.kind} has run before, and without its "
         "Receipt it could repeat an effect. Restore the Receipt, or "
@@ -161,6 +162,7 @@ async def _prepare_for_write(visit: Visit) -> None:
     """The owner is marked before it has a Receipt, and held before there is anything to delete."""
     needs_cleanup = visit.journal.needs_cleanup
     await visit.progress.finish()
+    await status.lift_end(visit.subject)
     await visit.subject.mark(history.started_mark(visit.subject.body), held=needs_cleanup or None)
     if needs_cleanup:
         await finalizers.hold_connections(visit)

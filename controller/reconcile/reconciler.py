@@ -116,10 +116,8 @@ class Reconciler:
                 if subject:
                     await post_event(cluster, subject.body, "Warning", "LateEffect", message, now)
             backlog.stage(answer, journal, now)
-        if subject and journal.is_staged and journal.header.end is None and "endedAt" in subject.status:
-            # Ahead of the Receipt: for as long as the status shows an end, no pass looks further.
-            reopened = {name: value for name, value in subject.status.items() if name != "endedAt"}
-            await subject.replace({"/status": reopened}, "/status")
+        if subject and journal.is_staged and journal.header.end is None:
+            await status.lift_end(subject)
         await journal.commit()
 
     async def _expire_operation(self, owner: Owner, subject: Object) -> float | None:

@@ -8,6 +8,7 @@ from controller.api.canonical import same, size_of
 from controller.api.limits import KIB
 from controller.api.receipt import Record, Slot
 from controller.api.status import Phase, State, conditions_for
+from controller.cluster.objects import Object
 from controller.engine import records
 from controller.reconcile.journal import Journal
 from controller.reconcile.reports import Report, StepReport, Summary, gravest, recorded
@@ -30,6 +31,13 @@ async def publish(visit: Visit, summary: Summary) -> None:
     await visit.subject.replace({"/status": status}, "/status")
     if summary.stalled and (before.get("phase"), before.get("message")) != (summary.phase, summary.message):
         await visit.announce("Warning", summary.phase, summary.message or "")
+
+
+async def lift_end(subject: Object) -> None:
+    """Goes ahead of a change to the Receipt: while the status shows an end, no pass looks further."""
+    if "endedAt" in subject.status:
+        reopened = {name: value for name, value in subject.status.items() if name != "endedAt"}
+        await subject.replace({"/status": reopened}, "/status")
 
 
 def project(visit: Visit, summary: Summary) -> JsonObject:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from controller.api.names import FORGET
+from controller.api.names import FORGET, RESOLVE
 from hack.testbed.manifests import as_restored, operation
 from tests.simulation.steps import bucket, once
 from tests.simulation.world import owner_of
@@ -147,6 +147,30 @@ def test_an_outdated_read_does_not_end_an_operation_that_was_retried(world):
     )
     world.run(600)
     assert (outdated, world.status(order)["phase"], world.effects.refs) == ([], "Succeeded", ["charge"])
+
+
+def test_a_retry_is_followed_to_its_end_though_its_annotation_is_removed_meanwhile(world):
+    world.effects.refused.add("charge")
+    order = run(world, once("charge"))
+    world.effects.refused.clear()
+    world.billing.scripted.append(lambda request: world.annotate(order, RESOLVE, None))
+    world.resolve(order, "charge", "retry")
+    world.run(60)
+    assert (world.status(order)["phase"], world.effects.refs) == ("Succeeded", ["charge"])
+
+
+def test_a_decision_in_a_backup_waits_for_the_receipt(world):
+    world.effects.refused.add("charge")
+    order = run(world, once("charge"))
+    world.effects.refused.clear()
+    world.resolve(order, "charge", "retry")
+    backup = [as_restored(world.api.get("Operation", "order")), as_restored(world.receipt(order))]
+    world.api.wipe("Operation", "order")
+    world.api.wipe("Receipt", "operation-order")
+    for body in backup:
+        world.apply(body)
+        world.run(60)
+    assert (world.status(order)["phase"], world.effects.refs) == ("Succeeded", ["charge"])
 
 
 def test_a_receipt_does_not_expire_under_its_operation(world):
