@@ -37,7 +37,7 @@ class Promises:
         world.expect(world.now >= due, "a Receipt lasts for its retention")
         world.expect((self.applied_at or due) >= due, "an Operation applied in time keeps its Receipt")
         # Whatever is applied now is a new Operation, and no longer this schedule's.
-        world.loop.call_soon(world.kill_operators, None)
+        world.loop.call_soon(world.shut_down)
 
     def check_receipt(self, receipt):
         for record in receipt["records"]:

@@ -88,8 +88,7 @@ class Story:
                 for key in ("name", "labels", "annotations", "finalizers")
                 if key in body["metadata"]
             }
-            if not self.promises.has_expired:
-                world.apply({"kind": body["kind"], "metadata": kept, "spec": body["spec"]})
+            world.apply({"kind": body["kind"], "metadata": kept, "spec": body["spec"]})
             world.run(self.random.choice((0.01, 3)))
 
     def replace_cluster(self):

@@ -50,6 +50,7 @@ class World:
         self._verbose = verbose
         self._errors = []
         self._passes = 0
+        self._is_shut_down = False
         self._exits = ExitStack()
 
     def __enter__(self):
@@ -66,7 +67,7 @@ class World:
         return self
 
     def __exit__(self, *_):
-        self.kill_operators(restart_after=None)
+        self.shut_down()
         while tasks := asyncio.all_tasks(self.loop):
             for task in tasks:
                 task.cancel()
@@ -118,7 +119,13 @@ class World:
         return matching is not None
 
     def start_operator(self):
-        self.processes.append(Process(self))
+        if not self._is_shut_down:
+            self.processes.append(Process(self))
+
+    def shut_down(self):
+        """Also calls off the restarts of operators that crashed earlier."""
+        self._is_shut_down = True
+        self.kill_operators(restart_after=None)
 
     def crash(self, process, restart_after=2.0):
         self.trace("crash")
