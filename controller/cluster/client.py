@@ -6,12 +6,13 @@ Every call names who it acts as, so impersonation cannot be forgotten.
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 from urllib.parse import quote
 
 from controller.api.base import Json, JsonObject
 from controller.api.names import API_VERSION, PLURALS
+from controller.cluster.watch_health import WatchHealth
 
 
 class Itself(Enum):
@@ -31,6 +32,7 @@ JSON_PATCH = "application/json-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 METADATA_EVENTS = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+OPENED: JsonObject = {"type": "OPENED"}
 
 
 class ClusterError(Exception):
@@ -82,7 +84,14 @@ class Cluster(ABC):
     def watch(
         self, identity: Identity, path: str, *, query: Mapping[str, str], accept: str = "application/json"
     ) -> AsyncIterator[JsonObject]:
-        """The events of one watch request, until the server ends it. Raises as `request` does."""
+        """OPENED, then the events of one watch request until the server ends it.
+
+        Raises as `request` does, and Unreachable when the connection falls silent.
+        """
+
+    @cached_property
+    def watch_health(self) -> WatchHealth:
+        return WatchHealth()
 
     async def get(self, identity: Identity, path: str) -> JsonObject | None:
         """None if it is not there."""

@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REFRESH_SECONDS = 60
 _LEAST_RELOAD_GAP = 1
+# Shorter than a request's timeout. When a pool falls silent, the request that gave up on one of its
+# connections finds the others gone, and does not wait on each in turn.
+_KEEP_ALIVE_SECONDS = 10
 
 
 class NoCredentials(ClusterError):
@@ -91,7 +94,7 @@ class Credentials:
     def session(self, *middlewares: aiohttp.ClientMiddlewareType, **options: Any) -> aiohttp.ClientSession:
         """A session with a pool of its own, whose every request is authenticated."""
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0, keepalive_timeout=60),
+            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
             headers={"User-Agent": "fixpoint"},
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self._configuration.proxy or _proxy_from_environment(self.server),

@@ -1,5 +1,6 @@
 """The real API server. Requests go out as raw JSON."""
 
+import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -11,11 +12,13 @@ from yarl import URL
 
 from controller.api.base import Json, JsonObject
 from controller.cluster.answers import decode_answer
-from controller.cluster.client import Cluster, Identity, Rejected, ServiceAccount, Unreachable
+from controller.cluster.client import OPENED, Cluster, Identity, Rejected, ServiceAccount, Unreachable
 from controller.cluster.credentials import Credentials
+from controller.cluster.watch_health import IDLE_SECONDS, WATCH_SECONDS
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
-_LONGEST_WATCH_SECONDS = 600
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=2 * WATCH_SECONDS, sock_read=IDLE_SECONDS)
+_WATCH_OPENING_SECONDS = 15
 _LONGEST_EVENT_BYTES = 16 * 1024 * 1024
 # Server-side apply reads its body as YAML, which refuses or folds these unless they are escaped.
 _NOT_YAML_TEXT = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -83,17 +86,15 @@ class KubernetesCluster(Cluster):
     async def watch(
         self, identity: Identity, path: str, *, query: Mapping[str, str], accept: str = "application/json"
     ) -> AsyncIterator[JsonObject]:
-        query = {"watch": "true", "timeoutSeconds": str(_LONGEST_WATCH_SECONDS), **query}
-        # The server ends the watch; if it is late, the connection died in silence.
-        timeout = aiohttp.ClientTimeout(total=int(query["timeoutSeconds"]) + 10, sock_connect=10)
+        url = self._url(path, {"watch": "true", "timeoutSeconds": str(WATCH_SECONDS), **query})
         with self._as_unreachable():
-            async with self._session.get(
-                self._url(path, query),
-                headers=_headers(identity, accept),
-                timeout=timeout,
-                allow_redirects=False,
-            ) as response:
+            async with asyncio.timeout(_WATCH_OPENING_SECONDS):
+                response = await self._session.get(
+                    url, headers=_headers(identity, accept), timeout=_WATCH_TIMEOUT, allow_redirects=False
+                )
+            async with response:
                 await _check(response)
+                yield OPENED
                 while line := await response.content.readline(max_line_length=_LONGEST_EVENT_BYTES):
                     yield decode_answer(line.decode(errors="replace"))
 

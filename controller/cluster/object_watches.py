@@ -5,23 +5,16 @@ carries only metadata. Where the account may not list and watch, the owner's int
 """
 
 import asyncio
-import logging
 from collections.abc import Callable, Set
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from controller.api.base import JsonObject
 from controller.api.names import Owner
-from controller.cluster.backoff import backoff
-from controller.cluster.client import Cluster, ClusterError, Rejected, ServiceAccount
+from controller.cluster.client import Cluster, ServiceAccount
 from controller.cluster.dependencies import WatchedObject
-from controller.cluster.listing import Listing
-
-log = logging.getLogger(__name__)
+from controller.cluster.listing import Listing, Name
 
 _CATCH_UP_SECONDS = 0.5
-_FIRST_RETRY_SECONDS = 0.5
-_LONGEST_RETRY_SECONDS = 30
-_DENIED_RETRY_SECONDS = 30
 
 
 class _Collection(NamedTuple):
@@ -37,12 +30,13 @@ class _Watch:
     """Knows the version of every object in a collection, so it can tell who has seen another."""
 
     def __init__(self, cluster: Cluster, collection: _Collection, wake: Callable[[Owner], None]) -> None:
-        self._cluster = cluster
-        self._collection = collection
         self._wake = wake
-        self._versions: dict[str, str] | None = None  # None while the watch is down
+        self._versions: dict[str, str] = {}
+        self._is_listed = False
         self.seen: dict[str, dict[Owner, str | None]] = {}
-        self.task = asyncio.create_task(self._run(), name=f"watch {collection.path}")
+        path, account = collection
+        listing = Listing(cluster, account, path, self._note, self._listed, metadata_only=True)
+        self.task = asyncio.create_task(listing.follow(), name=f"watch {path}")
 
     def add(self, owner: Owner, name: str, version: str | None) -> None:
         seen = self.seen.setdefault(name, {})
@@ -51,7 +45,7 @@ class _Watch:
         seen[owner] = version
         # The owner's read may be ahead of the watch, and versions cannot be ordered. One spare pass is
         # cheaper than a missed change, and waiting a moment avoids most of those.
-        if self._versions is not None and self._versions.get(name) != version:
+        if self._is_listed and self._versions.get(name) != version:
             asyncio.get_running_loop().call_later(_CATCH_UP_SECONDS, self._wake_outdated, name)
 
     def remove(self, owner: Owner, name: str) -> None:
@@ -60,52 +54,26 @@ class _Watch:
             del self.seen[name]
 
     def _wake_outdated(self, name: str) -> None:
-        if self._versions is None:
+        if not self._is_listed:
             return
         current = self._versions.get(name)
         for owner, version in list(self.seen.get(name, {}).items()):
             if version != current:
                 self._wake(owner)
 
-    async def _run(self) -> None:
-        loop = asyncio.get_running_loop()
-        failures = 0
-        while True:
-            began = loop.time()
-            denied = False
-            try:
-                await self._follow()
-            except ClusterError as error:
-                denied = isinstance(error, Rejected) and error.status in (403, 405)
-                log.debug("cannot watch %s as %s: %s", *self._collection, error)
-            except Exception:
-                log.exception("the watch on %s failed", self._collection.path)
-            finally:
-                self._versions = None
-            failures = 1 if loop.time() - began > _LONGEST_RETRY_SECONDS else failures + 1
-            delay = backoff(failures, _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
-            await asyncio.sleep(delay + (_DENIED_RETRY_SECONDS if denied else 0))
+    def _note(self, body: JsonObject, deleted: bool) -> None:
+        name = body["metadata"]["name"]
+        if deleted:
+            self._versions.pop(name, None)
+        else:
+            self._versions[name] = body["metadata"]["resourceVersion"]
+        self._wake_outdated(name)
 
-    async def _follow(self) -> NoReturn:
-        path, account = self._collection
-        listing = Listing(self._cluster, account, path, metadata_only=True)
-        versions: dict[str, str] = {}
-
-        def note(body: JsonObject) -> None:
-            versions[body["metadata"]["name"]] = body["metadata"]["resourceVersion"]
-
-        await listing.read(note)
-        self._versions = versions
+    def _listed(self, names: Set[Name]) -> None:
+        self._versions = {name: self._versions[name] for _, name in names}
+        self._is_listed = True
         for name in list(self.seen):
             self._wake_outdated(name)
-        while True:
-            async for body, deleted in listing.changes():
-                if deleted:
-                    versions.pop(body["metadata"]["name"], None)
-                else:
-                    note(body)
-                self._wake_outdated(body["metadata"]["name"])
-            await asyncio.sleep(_FIRST_RETRY_SECONDS)
 
 
 class ObjectWatches:

@@ -153,7 +153,11 @@ class Operator:
         """One term, until cancelled. Each starts from a fresh listing, so a standby holds nothing."""
         log.info("Watching %s", ", ".join(self._settings.namespaces) or "all namespaces")
         self._watches = Watches(
-            self._cluster.credentials, self._settings.namespaces, self._notice, self._triggers.listed
+            self._cluster.credentials,
+            self._cluster.watch_health,
+            self._settings.namespaces,
+            self._notice,
+            self._triggers.listed,
         )
         self._dependants.open()
         self._workers.resume()
@@ -200,7 +204,7 @@ class Operator:
         return self._elector is None or self._elector.held
 
     def _unhealthy(self) -> str | None:
-        return self._workers.problem() or (self._watches.problem() if self._watches else None)
+        return self._workers.problem() or self._cluster.watch_health.problem()
 
     def _unready(self) -> str | None:
         """A standby is ready: it serves the inbox, and a rolling update waits for it."""

@@ -9,7 +9,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -24,6 +24,7 @@ from controller.cluster.answers import decode_answer
 from controller.cluster.client import METADATA_EVENTS, METADATA_LIST, Rejected
 from controller.cluster.credentials import Credentials
 from controller.cluster.tasks import end
+from controller.cluster.watch_health import IDLE_SECONDS, WATCH_SECONDS, Vitals, WatchHealth
 from controller.runtime.triggers import Happening
 
 log = logging.getLogger(__name__)
@@ -34,10 +35,7 @@ Listed = Callable[[str, str | None, float], None]
 KINDS = ("Secret", "Connection", "Receipt", "Stack", "Operation")
 _METADATA_ONLY = ("Secret", "Connection")
 
-_WATCH_SECONDS = 300
 _RETRY_SECONDS = 1
-_SILENT_SECONDS = _WATCH_SECONDS + 120
-REFUSED_SECONDS = 20
 
 # kopf has no hook for decoding the lines of a watch.
 api.json = SimpleNamespace(loads=decode_answer)  # type: ignore[attr-defined, assignment]
@@ -45,66 +43,62 @@ api.json = SimpleNamespace(loads=decode_answer)  # type: ignore[attr-defined, as
 
 class Watches:
     def __init__(
-        self, credentials: Credentials, namespaces: Sequence[str], notice: Notice, listed: Listed
+        self,
+        credentials: Credentials,
+        health: WatchHealth,
+        namespaces: Sequence[str],
+        notice: Notice,
+        listed: Listed,
     ) -> None:
-        scopes: Sequence[str | None] = namespaces or [None]
-        self._watches = [
-            _Watch(credentials, kind, scope, notice, listed) for kind in KINDS for scope in scopes
-        ]
+        self._credentials = credentials
+        self._health = health
+        self._scopes: Sequence[str | None] = namespaces or [None]
+        self._notice = notice
+        self._listed = listed
+        self._vitals: list[Vitals] = []
 
     @property
     def established(self) -> bool:
-        return all(watch.established for watch in self._watches)
-
-    def problem(self) -> str | None:
-        return next(filter(None, (watch.problem() for watch in self._watches)), None)
+        return bool(self._vitals) and all(vitals.established for vitals in self._vitals)
 
     async def run(self) -> None:
         """Until cancelled."""
-        tasks = [asyncio.create_task(watch.run(), name=str(watch)) for watch in self._watches]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            await end(tasks)
+        tasks = []
+        with ExitStack() as tracked:
+            for kind, scope in itertools.product(KINDS, self._scopes):
+                name = f"the watch of {kind} objects in {scope or 'all namespaces'}"
+                vitals = tracked.enter_context(self._health.tracking(name))
+                self._vitals.append(vitals)
+                watch = _Watch(vitals, kind, scope, self._notice, self._listed)
+                tasks.append(asyncio.create_task(watch.run(self._credentials), name=name))
+            try:
+                await asyncio.gather(*tasks)
+            finally:
+                await end(tasks)
 
 
 class _Watch:
     def __init__(
-        self, credentials: Credentials, kind: str, namespace: str | None, notice: Notice, listed: Listed
+        self, vitals: Vitals, kind: str, namespace: str | None, notice: Notice, listed: Listed
     ) -> None:
-        self.established = False
-        self._credentials = credentials
+        self._vitals = vitals
         self._kind = kind
         self._namespace = namespace
         self._notice = notice
         self._listed = listed
-        self._asked_at = self._listing_began_at = time.monotonic()
-        self._failure: str | None = None
-        self._refused_since: float | None = None
+        self._listing_began_at = time.monotonic()
 
-    def __str__(self) -> str:
-        return f"the watch of {self._kind} objects in {self._namespace or 'all namespaces'}"
-
-    def problem(self) -> str | None:
-        """An outage is none: the watch keeps asking, and a restart would not help it."""
-        now = time.monotonic()
-        if self._refused_since is not None and now - self._refused_since > REFUSED_SECONDS:
-            return f"{self} is refused: {self._failure}"
-        if now - self._asked_at > _SILENT_SECONDS:
-            return f"{self} has made no request for {now - self._asked_at:.0f}s"
-        return None
-
-    async def run(self) -> NoReturn:
+    async def run(self, credentials: Credentials) -> NoReturn:
         """Some errors end kopf's stream. The next one starts from a new listing."""
-        async with self._credentials.session(self._observe, response_class=_Response) as session:
-            login = kopf.AiohttpSession(server=self._credentials.server, aiohttp_session=session)
+        async with credentials.session(self._observe, response_class=_Response) as session:
+            login = kopf.AiohttpSession(server=credentials.server, aiohttp_session=session)
             auth.vault_var.set(Vault({"fixpoint": login}))
             while True:
                 try:
                     await self._follow()
                 except Exception as error:
-                    if not self._failure:
-                        self._fail(f"it ended with {type(error).__name__}", refused=False)
+                    if not self._vitals.failure:
+                        self._vitals.failed(f"it ended with {type(error).__name__}")
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _follow(self) -> None:
@@ -132,39 +126,27 @@ class _Watch:
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """Also keeps from kopf the two errors after which it would wait for ever for a new login."""
-        self._asked_at = time.monotonic()
+        self._vitals.asking()
         is_listing = "watch" not in request.url.query
         if is_listing and "continue" not in request.url.query:
-            self._listing_began_at = self._asked_at
+            self._listing_began_at = time.monotonic()
         if self._kind in _METADATA_ONLY:
             request.headers["Accept"] = METADATA_LIST if is_listing else METADATA_EVENTS
         try:
             response = await send(request)
         except (aiohttp.ClientError, OSError) as error:
-            self._fail(f"no answer from the API server: {error}", refused=False)
+            self._vitals.failed(f"no answer from the API server: {error}")
             raise aiohttp.ClientConnectionError from error  # it looks for a TLS error in the text
         if not response.ok:
-            refused = response.status in (401, 403, 404)
-            advice = "; check the operator's RBAC and that the CRDs are installed" if refused else ""
-            self._fail(f"{response.status} {response.reason}{advice}", refused=refused)
-        elif not is_listing:
-            self._establish()
+            self._vitals.failed(f"{response.status} {response.reason}", response.status)
+        elif is_listing:
+            self._vitals.answered()
+        else:
+            self._vitals.watching()
         if response.status == 401:
             response.close()
-            raise Rejected(401, "Unauthorized", str(self))
+            raise Rejected(401, "Unauthorized", self._vitals.name)
         return response
-
-    def _establish(self) -> None:
-        if self._failure:
-            log.info("Resumed %s", self)
-        self.established = True
-        self._failure = self._refused_since = None
-
-    def _fail(self, failure: str, *, refused: bool) -> None:
-        if failure != self._failure:
-            log.warning("Retrying %s: %s", self, failure)
-        self._failure = failure
-        self._refused_since = (self._refused_since or time.monotonic()) if refused else None
 
 
 class _Response(aiohttp.ClientResponse):
@@ -179,8 +161,9 @@ class _Response(aiohttp.ClientResponse):
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.watching.chunk_size = 250
-    settings.watching.server_timeout = _WATCH_SECONDS
-    settings.watching.client_timeout = _WATCH_SECONDS + 30
+    settings.watching.server_timeout = WATCH_SECONDS
+    settings.watching.inactivity_timeout = IDLE_SECONDS
+    settings.watching.client_timeout = 2 * WATCH_SECONDS
     settings.networking.connect_timeout = 10
     settings.networking.request_timeout = 60
     settings.networking.error_backoffs = itertools.repeat(_RETRY_SECONDS)

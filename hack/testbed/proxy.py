@@ -26,6 +26,7 @@ class Proxy(Listener):
         super().__init__()
         self.target_port = target_port
         self._cuts: list[Cut] = []
+        self._silenced: set[socket.socket] = set()
         self._lock = threading.Lock()
         self._flowing = threading.Event()
         self._flowing.set()
@@ -37,6 +38,10 @@ class Proxy(Listener):
     def hang(self) -> None:
         """Accept connections and pass nothing on. What was sent arrives after `resume`."""
         self._flowing.clear()
+
+    def silence(self) -> None:
+        """Open connections pass nothing more, not even their end, as behind a NAT that has forgotten them."""
+        self._silenced |= self._clients
 
     def resume(self) -> None:
         """Work normally again, with no cuts pending."""
@@ -75,13 +80,16 @@ class Proxy(Listener):
 
     def _pass_replies(self, server: socket.socket, client: socket.socket) -> None:
         self._pump(server, client, "server")
-        hang_up(client)
+        if client not in self._silenced:
+            hang_up(client)
 
     def _pump(self, source: socket.socket, sink: socket.socket, sender: Sender) -> bool:
         """Copy until either side ends or a cut matches. True if it ended by forwarding a cut chunk."""
         with suppress(OSError):
             while chunk := source.recv(65536):
                 self._flowing.wait()
+                if not self._silenced.isdisjoint((source, sink)):
+                    continue
                 if cut := self._take_cut(chunk, sender):
                     hang_up(source)  # first, so that no reply can slip through
                     if cut.forward:

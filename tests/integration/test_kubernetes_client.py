@@ -5,7 +5,7 @@ from contextlib import aclosing
 import pytest
 import yaml
 
-from controller.cluster.client import APPLY_PATCH, OPERATOR, Rejected, ServiceAccount, Unreachable
+from controller.cluster.client import APPLY_PATCH, OPENED, OPERATOR, Rejected, ServiceAccount, Unreachable
 from controller.cluster.credentials import NoCredentials
 from controller.cluster.kubernetes_client import KubernetesCluster
 
@@ -53,6 +53,7 @@ async def test_a_watch_carries_an_object_of_the_largest_size(client, namespace, 
     # From any version: a watch from the latest is refused when the server's cache lags.
     query = {"fieldSelector": "metadata.name=big", "resourceVersion": "0"}
     async with aclosing(client.watch(OPERATOR, maps, query=query)) as events:
+        assert await anext(events) is OPENED
         event = await anext(events)
     assert event["type"] == "ADDED", event
     assert len(event["object"]["data"]["text"]) == 1_000_000

@@ -10,6 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from controller.cluster.credentials import Credentials
+from controller.cluster.watch_health import WatchHealth
 from controller.runtime.watches import KINDS, Watches
 
 
@@ -58,6 +59,7 @@ async def watched(tmp_path, monkeypatch):
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
         watches = Watches(
             await Credentials.load(),
+            WatchHealth(),
             ["shop"],
             notice=lambda kind, happening, body: noticed.put_nowait(
                 (kind, happening, body["metadata"]["name"])
