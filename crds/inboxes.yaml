@@ -1038,6 +1038,11 @@ spec:
                             exchange:
                               description: 'AMQP only: the exchange. Default: straight to the queue.'
                               type: string
+                            mandatory:
+                              description: 'AMQP only: whether a queue must take the message at once. With `false`
+                                the exchange''s word is enough, as a delayed-message exchange needs, and a message
+                                that has no route is dropped unnoticed. Default: true.'
+                              type: boolean
                             orderingKey:
                               description: 'Messages that share this stay in order: Kafka''s record key, or the
                                 SQS message group.'
@@ -1377,6 +1382,11 @@ spec:
                             exchange:
                               description: 'AMQP only: the exchange. Default: straight to the queue.'
                               type: string
+                            mandatory:
+                              description: 'AMQP only: whether a queue must take the message at once. With `false`
+                                the exchange''s word is enough, as a delayed-message exchange needs, and a message
+                                that has no route is dropped unnoticed. Default: true.'
+                              type: boolean
                             orderingKey:
                               description: 'Messages that share this stay in order: Kafka''s record key, or the
                                 SQS message group.'
@@ -1464,6 +1474,10 @@ spec:
                 type: integer
                 minimum: 1
                 maximum: 100000
+              maxStored:
+                description: 'When its Operations, Receipts and dead letters take this many bytes in etcd, the Inbox
+                  is Stalled: new requests get 503, and queues and outboxes wait. Default: 100Mi.'
+                x-kubernetes-preserve-unknown-fields: true
               suspend:
                 description: 'Take no new messages while true. Operations that exist go on. Default: false.'
                 type: boolean
@@ -1514,6 +1528,12 @@ spec:
                 x-kubernetes-list-type: atomic
               url:
                 description: Where to send requests.
+                type: string
+              deadLetters:
+                description: How many of its Operations are Failed. It may be a few seconds behind.
+                type: integer
+              stored:
+                description: What counts against `maxStored`, rounded up to whole MiB.
                 type: string
               message:
                 description: What the source is doing, or what is wrong and what to type next.

@@ -925,6 +925,11 @@ spec:
                             exchange:
                               description: 'AMQP only: the exchange. Default: straight to the queue.'
                               type: string
+                            mandatory:
+                              description: 'AMQP only: whether a queue must take the message at once. With `false`
+                                the exchange''s word is enough, as a delayed-message exchange needs, and a message
+                                that has no route is dropped unnoticed. Default: true.'
+                              type: boolean
                             orderingKey:
                               description: 'Messages that share this stay in order: Kafka''s record key, or the
                                 SQS message group.'
@@ -1264,6 +1269,11 @@ spec:
                             exchange:
                               description: 'AMQP only: the exchange. Default: straight to the queue.'
                               type: string
+                            mandatory:
+                              description: 'AMQP only: whether a queue must take the message at once. With `false`
+                                the exchange''s word is enough, as a delayed-message exchange needs, and a message
+                                that has no route is dropped unnoticed. Default: true.'
+                              type: boolean
                             orderingKey:
                               description: 'Messages that share this stay in order: Kafka''s record key, or the
                                 SQS message group.'

@@ -83,6 +83,9 @@ class Publish(Model):
     """The queue or topic; with `exchange`, the routing key. An SQS queue may be given by its URL."""
     exchange: Annotated[str | None, Render.TEXT] = None
     """AMQP only: the exchange. Default: straight to the queue."""
+    mandatory: bool = True
+    """AMQP only: whether a queue must take the message at once. With `false` the exchange's word is enough,
+    as a delayed-message exchange needs, and a message that has no route is dropped unnoticed."""
     ordering_key: Annotated[str | None, Render.TEXT] = None
     """Messages that share this stay in order: Kafka's record key, or the SQS message group."""
     headers: Annotated[dict[str, str], Render.TEXT] = Field(default_factory=dict)

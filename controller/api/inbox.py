@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from controller.api.base import Choice, Duration, Json, Model, ObjectName, PositiveDuration, seconds
 from controller.api.marks import Render
 from controller.api.owners import Steps, check_operation_steps
+from controller.api.quantity import Quantity
 from controller.api.status import Condition
 
 Scheme = Literal["Bearer", "GitHub", "Stripe", "StandardWebhooks"]
@@ -105,6 +106,9 @@ class InboxSpec(Model):
     """How long after an Operation's end its key is remembered."""
     max_pending: int = Field(default=1000, ge=1, le=100_000)
     """With this many unfinished Operations, new requests get 429 and queues and outboxes wait."""
+    max_stored: Quantity = "100Mi"
+    """When its Operations, Receipts and dead letters take this many bytes in etcd, the Inbox is Stalled:
+    new requests get 503, and queues and outboxes wait."""
     suspend: bool = False
     """Take no new messages while true. Operations that exist go on."""
 
@@ -123,5 +127,9 @@ class InboxStatus(Model):
     """`Ready`, `Reconciling` and `Stalled`, as kstatus reads them."""
     url: str | None = None
     """Where to send requests."""
+    dead_letters: int | None = None
+    """How many of its Operations are Failed. It may be a few seconds behind."""
+    stored: str | None = None
+    """What counts against `maxStored`, rounded up to whole MiB."""
     message: str | None = None
     """What the source is doing, or what is wrong and what to type next."""
