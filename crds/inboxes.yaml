@@ -349,6 +349,15 @@ spec:
                                       type: object
                                       minProperties: 1
                                       x-kubernetes-preserve-unknown-fields: true
+                                guard:
+                                  description: As in `once.http`, for a create that is not a PUT to the resource's
+                                    own name.
+                                  type: string
+                                  enum:
+                                  - Key
+                                  - Lookup
+                                  - Method
+                                  - None
                             update:
                               description: A call that changes the resource.
                               type: object
@@ -850,6 +859,16 @@ spec:
                                 id:
                                   description: '`ensure` only: the id of the match. Default: `create.id`, then `${result.id}`.'
                                   type: string
+                            guard:
+                              description: 'What decides after an unknown outcome. `Method` sends it again, so set
+                                it only if a repeat is harmless. Default: `Key` if the Connection has `idempotency`,
+                                else `Lookup` if there is one, else `None`.'
+                              type: string
+                              enum:
+                              - Key
+                              - Lookup
+                              - Method
+                              - None
                         sql:
                           description: Statements that commit together with a ledger row, and so exactly once.
                           type: object
@@ -1194,6 +1213,16 @@ spec:
                                 id:
                                   description: '`ensure` only: the id of the match. Default: `create.id`, then `${result.id}`.'
                                   type: string
+                            guard:
+                              description: 'What decides after an unknown outcome. `Method` sends it again, so set
+                                it only if a repeat is harmless. Default: `Key` if the Connection has `idempotency`,
+                                else `Lookup` if there is one, else `None`.'
+                              type: string
+                              enum:
+                              - Key
+                              - Lookup
+                              - Method
+                              - None
                         sql:
                           description: Statements that commit together with a ledger row, and so exactly once.
                           type: object

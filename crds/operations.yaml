@@ -236,6 +236,15 @@ spec:
                                       type: object
                                       minProperties: 1
                                       x-kubernetes-preserve-unknown-fields: true
+                                guard:
+                                  description: As in `once.http`, for a create that is not a PUT to the resource's
+                                    own name.
+                                  type: string
+                                  enum:
+                                  - Key
+                                  - Lookup
+                                  - Method
+                                  - None
                             update:
                               description: A call that changes the resource.
                               type: object
@@ -737,6 +746,16 @@ spec:
                                 id:
                                   description: '`ensure` only: the id of the match. Default: `create.id`, then `${result.id}`.'
                                   type: string
+                            guard:
+                              description: 'What decides after an unknown outcome. `Method` sends it again, so set
+                                it only if a repeat is harmless. Default: `Key` if the Connection has `idempotency`,
+                                else `Lookup` if there is one, else `None`.'
+                              type: string
+                              enum:
+                              - Key
+                              - Lookup
+                              - Method
+                              - None
                         sql:
                           description: Statements that commit together with a ledger row, and so exactly once.
                           type: object
@@ -1081,6 +1100,16 @@ spec:
                                 id:
                                   description: '`ensure` only: the id of the match. Default: `create.id`, then `${result.id}`.'
                                   type: string
+                            guard:
+                              description: 'What decides after an unknown outcome. `Method` sends it again, so set
+                                it only if a repeat is harmless. Default: `Key` if the Connection has `idempotency`,
+                                else `Lookup` if there is one, else `None`.'
+                              type: string
+                              enum:
+                              - Key
+                              - Lookup
+                              - Method
+                              - None
                         sql:
                           description: Statements that commit together with a ledger row, and so exactly once.
                           type: object
@@ -1354,7 +1383,8 @@ spec:
                 pattern: ^(([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h|d))+$
                 maxLength: 32
               retention:
-                description: 'Delete the Receipt this long after the end, once the Operation is gone. Default: never.'
+                description: 'Delete the Receipt once the Operation has ended and been gone for this long, and its
+                  targets have forgotten its keys. Default: never.'
                 type: string
                 pattern: ^(([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h|d))+$
                 maxLength: 32

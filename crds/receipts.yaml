@@ -100,7 +100,14 @@ spec:
                 description: What an Inbox needs to recognise a repeat.
                 type: string
               retention:
-                description: How long to keep this after the end.
+                description: How long to keep this once its owner has ended and gone.
+                type: string
+              goneAt:
+                description: When the owner was first found to be gone. `retention` counts from here.
+                type: string
+              keysExpireAt:
+                description: When the targets will have forgotten the keys that were sent. The Receipt is kept until
+                  then.
                 type: string
               firstRound:
                 description: 'The round that new steps start with. `fixpoint forget` raises it. Default: 0.'

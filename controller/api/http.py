@@ -10,6 +10,7 @@ from controller.api.common import SecretOutputs, Tls
 from controller.api.marks import Mark, Render
 
 Method = Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]
+ChosenGuard = Literal["Key", "Lookup", "Method", "None"]
 Status = Annotated[int, Field(ge=200, le=599)]
 
 
@@ -149,6 +150,10 @@ class HttpCall(Judged, Choice):
     text: Annotated[str | None, Render.TEXT] = None
     """A text body, sent as UTF-8. Set `Content-Type` in `headers` if it is not `text/plain`."""
     lookup: Annotated[Lookup | None, Mark.NOT_IN_FINGERPRINT] = None
+    guard: Annotated[ChosenGuard | None, Mark.NOT_IN_FINGERPRINT] = None
+    """What decides after an unknown outcome. `Method` sends it again, so set it only if a repeat is
+    harmless. Default: `Key` if the Connection has `idempotency`, else `Lookup` if there is one, else
+    `None`."""
 
 
 class Write(Judged):
@@ -174,6 +179,8 @@ class Create(Write):
     """The call that creates the resource."""
 
     secret_outputs: Annotated[SecretOutputs | None, Mark.NOT_IN_FINGERPRINT] = None
+    guard: Annotated[ChosenGuard | None, Mark.NOT_IN_FINGERPRINT] = None
+    """As in `once.http`, for a create that is not a PUT to the resource's own name."""
 
 
 class HttpResource(Model):

@@ -84,7 +84,8 @@ class OperationSpec(OwnerSpec):
     ttl_after_success: Duration | None = None
     """Delete the Operation this long after it succeeds. Its Receipt stays."""
     retention: Duration | None = None
-    """Delete the Receipt this long after the end, once the Operation is gone. Default: never."""
+    """Delete the Receipt once the Operation has ended and been gone for this long, and its targets have
+    forgotten its keys. Default: never."""
 
     @model_validator(mode="after")
     def _check_steps(self) -> Self:

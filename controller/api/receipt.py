@@ -118,6 +118,8 @@ class Run(Stored):
     """When the latest attempt is given up."""
     doubt_until: Moment | None = None
     """Set once an attempt's outcome is unknown: the last moment at which it could take effect."""
+    vouched: str | None = None
+    """The fingerprint of an attempt in doubt that a person has said did not happen."""
     refusals: int = 0
     """Refusals in a row that settled nothing, because an earlier attempt is in doubt."""
     retry_at: Moment | None = None
@@ -248,6 +250,8 @@ class Record(Stored):
     is_moving: bool = False
     """Whether an `ensure` step names another thing and has yet to see it. Only making it is a new
     incarnation."""
+    stray_seconds: float = 0
+    """How long after its start an unanswered attempt could still land, if there ever was one."""
     remakes: int = 0
     """The Receipt's `remakes` when a `once` step ran, or when an `ensure` step last made its thing anew."""
 
@@ -304,7 +308,11 @@ class ReceiptSpec(Stored):
     delivery: str | None = None
     """What an Inbox needs to recognise a repeat."""
     retention: str | None = None
-    """How long to keep this after the end."""
+    """How long to keep this once its owner has ended and gone."""
+    gone_at: Moment | None = None
+    """When the owner was first found to be gone. `retention` counts from here."""
+    keys_expire_at: Moment | None = None
+    """When the targets will have forgotten the keys that were sent. The Receipt is kept until then."""
     first_round: int = 0
     """The round that new steps start with. `fixpoint forget` raises it."""
     remakes: int = 0

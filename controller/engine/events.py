@@ -15,6 +15,7 @@ class Offer:
     attempt: str
     protection: Protection
     circumstances: str = ""
+    begun_by: float = 0  # by this process's own stopwatch, the latest attempt began no later than this
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,7 @@ class Resolved:
 
     verdict: Verdict
     outputs: JsonObject = field(default_factory=dict)
+    begun_by: float = 0  # as in Offer
 
 
 @dataclass(frozen=True, slots=True)

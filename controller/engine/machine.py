@@ -8,7 +8,7 @@ from typing import Any
 
 from controller.api.base import timestamp
 from controller.api.receipt import Kept, Run
-from controller.api.status import State
+from controller.api.status import Guard, State
 from controller.engine import guards, runs
 from controller.engine.events import (
     Answered,
@@ -26,11 +26,25 @@ from controller.engine.events import (
     Wait,
     Wake,
 )
-from controller.engine.outcomes import Absent, Accepted, Clash, Done, NotYet, Refused, Unavailable, Unknown
+from controller.engine.outcomes import (
+    Absent,
+    Accepted,
+    Clash,
+    Done,
+    NotYet,
+    Outcome,
+    Refused,
+    Unavailable,
+    Unknown,
+)
 
 Move = tuple[Run, Command]
 
 NO_ANSWER = "no answer was recorded"
+FOREIGN_REPLAY = (
+    "the target did nothing, and replayed its answer to an earlier call with this key, "
+    "which this Receipt did not make"
+)
 SHORTEST_RECHECK = 2.0
 LONGEST_RECHECK = 60.0
 
@@ -73,7 +87,7 @@ def _resume(run: Run, event: Wake, now: float) -> Move:
     if not recorded.can_look:
         return _give_up(run, obstacle, now)
     # The run is left as it is, so that an operator still waiting for the answer can record it.
-    if (look_at := max(due, doubtful.doubt_until or 0)) > now:
+    if (look_at := max(due, runs.quiet_at(doubtful, event.offer.begun_by))) > now:
         return run, Wait(look_at, f"{_last_news(run)}; looking for the effect at {timestamp(look_at)}")
     return run, Look()
 
@@ -102,8 +116,20 @@ def _answered_late(run: Run, event: Answered, now: float) -> Move:
     return run, Rest()
 
 
+def _is_replay_of_another_call(run: Run, outcome: Outcome) -> bool:
+    """Keys come from names, so an earlier owner of this name may have used this one.
+
+    Only a ledger, which holds the fingerprint, can tell whether that was the same call.
+    """
+    is_replay = isinstance(outcome, Done | Accepted | Refused) and outcome.replayed
+    is_checked = run.converges or runs.protection_of(run).guard is Guard.LEDGER
+    return is_replay and not is_checked and not runs.may_have_arrived(run)
+
+
 def _answered(run: Run, event: Answered, now: float) -> Move:
     outcome = event.outcome
+    if _is_replay_of_another_call(run, outcome):
+        return runs.failed(run, FOREIGN_REPLAY, now, State.CONFLICT).but(kept=event.kept), Rest()
     if isinstance(outcome, Done | Accepted) or not (run.awaiting_answer and event.attempt == run.attempt):
         return _answered_late(run, event, now)
 
@@ -182,7 +208,7 @@ def _declared_done(run: Run, event: Resolved, now: float) -> Move:
 def _doubt_resolved(run: Run, event: Resolved, now: float) -> Move:
     if event.verdict == "done":
         return _declared_done(run, event, now)
-    if (quiet := runs.quiet_at(run)) > now:
+    if (quiet := runs.quiet_at(run, event.begun_by)) > now:
         return run, Wait(
             quiet, f"--{event.verdict} applies at {timestamp(quiet)}, when no call can still land"
         )

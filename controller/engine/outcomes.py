@@ -26,6 +26,7 @@ class Accepted:
     every: float = 2  # seconds between polls
     message: str = "accepted; waiting for the result"
     answer: JsonObject = field(default_factory=dict, repr=False)  # may hold values shown only now
+    replayed: bool = False  # as in Done
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,7 @@ class Refused:
 
     message: str
     final: bool = False  # the refusal also speaks for every earlier attempt with this key
+    replayed: bool = False  # as in Done
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from typing import Literal
 from controller.api.canonical import same
 from controller.api.receipt import Intent, Record, Run, Thing
 from controller.api.status import State
+from controller.engine import runs
 
 # Where in a record a run is kept.
 Side = Literal["run", "undo"]
@@ -27,6 +28,8 @@ def unsettled_side(record: Record) -> Side | None:
 def with_run(record: Record, side: Side, run: Run) -> Record:
     """Store the run. What a create or update achieved moves into the thing in the same write."""
     record = record.but(**{side: run})
+    if side == "run" and run.doubt_until is not None and run.state is not State.DONE and run.protection:
+        record = record.but(stray_seconds=max(record.stray_seconds, runs.landing_seconds(run)))
     if run.intent is None or record.thing is None:
         return record
     thing = record.thing
@@ -122,6 +125,7 @@ def retired(record: Record, thing: Thing, label: str) -> Record:
         per=_RETIRED + label,
         action=record.action,
         position=record.position,
+        stray_seconds=record.stray_seconds,
         thing=thing,
     )
 

@@ -8,14 +8,25 @@ from controller.engine import backoff
 from controller.engine.events import Offer
 from controller.engine.outcomes import Accepted
 
+_TICK = 0.001
+
 
 def protection_of(run: Run) -> Protection:
     return run.protection or Protection(guard=Guard.NONE)
 
 
-def quiet_at(run: Run) -> float:
-    """When the latest attempt, and so every attempt, can no longer take effect."""
-    return max((run.deadline or 0) + protection_of(run).settle, run.doubt_until or 0)
+def landing_seconds(run: Run) -> float:
+    """How long after its start an attempt can take effect."""
+    return protection_of(run).timeout + protection_of(run).settle
+
+
+def quiet_at(run: Run, begun_by: float = 0) -> float:
+    """When the latest attempt, and so every attempt, can no longer take effect.
+
+    The recorded times may come from a clock that was behind. `begun_by` is by the caller's own.
+    """
+    recorded = max((run.deadline or 0) + protection_of(run).settle, run.doubt_until or 0)
+    return max(recorded, begun_by + landing_seconds(run))
 
 
 def answer_due_at(run: Run) -> float:
@@ -28,7 +39,9 @@ def answer_due_at(run: Run) -> float:
 
 def doubted(run: Run) -> Run:
     """The latest attempt's outcome will not be known."""
-    return run.but(awaiting_answer=False, doubt_until=quiet_at(run), refusals=0)
+    # Each new doubt gets a later time, whatever the clocks say, since a stopwatch tells them apart by it.
+    until = max(quiet_at(run), (run.doubt_until or 0) + _TICK)
+    return run.but(awaiting_answer=False, doubt_until=until, refusals=0)
 
 
 def begun(run: Run, offer: Offer, now: float) -> Run:
@@ -106,7 +119,12 @@ def in_doubt(run: Run, why: str) -> Run:
 
 def cleared(run: Run) -> Run:
     """A person vouches that it never happened. The key stays, in case they are wrong."""
-    return _bare(run, State.PENDING)
+    return _bare(run, State.PENDING, vouched=run.fingerprint)
+
+
+def may_have_arrived(run: Run) -> bool:
+    """Whether an earlier attempt at this very call can explain that the target knows its key."""
+    return run.doubt_until is not None or run.vouched == run.fingerprint
 
 
 def succeeding(previous: Run | None, fresh: Run) -> Run:
@@ -121,6 +139,7 @@ def succeeding(previous: Run | None, fresh: Run) -> Run:
         attempts=previous.attempts,
         first_sent_at=previous.first_sent_at,
         doubt_until=previous.doubt_until,
+        vouched=previous.vouched,
         retry_at=previous.retry_at if unedited else None,
         circumstances=previous.circumstances,
         message=previous.message if unedited else None,

@@ -1,13 +1,14 @@
 """Carries out the engine's commands for one run: write `Started`, call the target, record the outcome."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from controller.actions.protocol import Difference
 from controller.api.problems import Waiting
-from controller.api.receipt import Kept, Record, Run
-from controller.api.status import State
+from controller.api.receipt import Kept, Protection, Record, Run
+from controller.api.status import Guard, State
 from controller.engine import records, runs
 from controller.engine.events import (
     Answered,
@@ -43,7 +44,7 @@ class Driver:
 
     async def drive(self) -> Wait | None:
         while self.run.state in (State.PENDING, State.STARTED):
-            moved, command = advance(self.run, Wake(self._target.offer()), self._visit.now)
+            moved, command = advance(self.run, self._wake(), self._visit.now)
             if isinstance(command, Send | Look | Poll):
                 # The slot comes first, so that no deadline runs while waiting for it.
                 async with self._visit.slot(self._target.context.connection):
@@ -57,6 +58,9 @@ class Driver:
                 return Wait(self.run.retry_at or self._visit.now)
         return None
 
+    def _wake(self) -> Wake:
+        return Wake(replace(self._target.offer(), begun_by=self._visit.begun_by(self.run)))
+
     async def _act(self, will_send: bool) -> Command:
         if will_send:
             if secret_outputs := self._target.call.secret_outputs:
@@ -64,7 +68,7 @@ class Driver:
             await self._visit.confirm_wanted()
             if self.run.state is State.PENDING and self._visit.now >= (self._visit.deadline or math.inf):
                 raise Waiting(self.run.message or "this step had not started")
-        command = self._advance(Wake(self._target.offer()))
+        command = self._advance(self._wake())
         if isinstance(command, Look):
             command = await self._look()
         if isinstance(command, Send):
@@ -87,7 +91,8 @@ class Driver:
             self._visit.journal.put(self._record)
 
     async def _send(self) -> None:
-        visit, run = self._visit, self.run
+        visit, run, started = self._visit, self.run, time.monotonic()
+        self._outlast_key(runs.protection_of(run))
         try:
             await visit.commit()
         except Exception:
@@ -99,6 +104,17 @@ class Driver:
         visit.call_ended()
         self._observe(outcome, visit.now - began)
         await self._record_outcome(outcome)
+        if self.run.unsettled:
+            visit.since(run.attempt, already=time.monotonic() - started)
+
+    def _outlast_key(self, protection: Protection) -> None:
+        """Without its Receipt, the next owner of this name would get this call's answer as its own."""
+        journal = self._visit.journal
+        if protection.guard is Guard.KEY and protection.window:
+            forgotten_at = runs.quiet_at(self.run) + protection.window
+            journal.amend_with_next_write(
+                keys_expire_at=max(journal.header.keys_expire_at or 0, forgotten_at)
+            )
 
     def _answer(self, outcome: Outcome) -> Answer:
         run = self.run

@@ -131,7 +131,7 @@ def _handed_over(visit: Visit, thing: Thing, current: Set[Slot]) -> Thing:
 
 async def _send_farewell(visit: Visit, record: Record, thing: Thing) -> Report:
     slot, previous = record.slot, record.undo
-    if (stray_until := records.stray_until(record)) > visit.now:
+    if (stray_until := visit.stray_until(record)) > visit.now:
         message = f"waiting until {timestamp(stray_until)} for an unanswered call to land"
         return Report(slot, State.PENDING, message, again_at=stray_until)
     call = await _farewell(visit, thing)

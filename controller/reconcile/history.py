@@ -63,5 +63,15 @@ def expires_at(body: JsonObject) -> float | None:
     )
 
 
+def receipt_due_at(receipt: JsonObject) -> float | None:
+    """When the Receipt of an owner that is gone needs a pass: to note that, and then to be deleted."""
+    if "retention" not in receipt or "end" not in receipt:
+        return None
+    if "goneAt" not in receipt:
+        return 0
+    retained_until = moment_of(receipt["goneAt"]) + seconds(receipt["retention"])
+    return max(retained_until, moment_of(receipt.get("keysExpireAt", 0)))
+
+
 def is_at_rest(body: JsonObject) -> bool:
     return has_ended(body) and expires_at(body) is None

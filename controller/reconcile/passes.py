@@ -74,6 +74,7 @@ async def run_pass(visit: Visit) -> float | None:
 async def _work(visit: Visit) -> Summary | None:
     """None for an owner that is being deleted and needs nothing more."""
     subject, is_stack = visit.subject, visit.owner.kind == "Stack"
+    visit.journal.amend(gone_at=None)
     if is_stack:
         cleanup.weaken_policies(visit)
     if subject.is_deleting:

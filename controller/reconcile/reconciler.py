@@ -4,7 +4,7 @@ import contextlib
 import logging
 from typing import NamedTuple
 
-from controller.api.base import JsonObject, moment_of, seconds
+from controller.api.base import JsonObject, moment_of
 from controller.api.names import FORGET, Owner
 from controller.api.problems import Invalid
 from controller.api.status import Phase
@@ -15,7 +15,7 @@ from controller.engine import records
 from controller.reconcile import finalizers, history, keeping, status
 from controller.reconcile.access import Sharing
 from controller.reconcile.backlog import Backlog, is_written_off
-from controller.reconcile.history import is_at_rest, is_newcomer
+from controller.reconcile.history import is_at_rest, is_newcomer, receipt_due_at
 from controller.reconcile.journal import Journal
 from controller.reconcile.passes import STALL_RECHECK_SECONDS, run_pass
 from controller.reconcile.reports import Summary, label
@@ -23,7 +23,7 @@ from controller.reconcile.requests import forget_if_asked
 from controller.reconcile.services import Services
 from controller.reconcile.visit import Interrupted, Visit
 
-__all__ = ["Reconciler", "Sighting", "is_at_rest", "is_newcomer"]
+__all__ = ["Reconciler", "Sighting", "is_at_rest", "is_newcomer", "receipt_due_at"]
 
 log = logging.getLogger(__name__)
 
@@ -138,11 +138,14 @@ class Reconciler:
         if forget_if_asked(receipt, journal, now):
             await journal.commit()
             await receipt.mark({FORGET: None})
-        end, retention = journal.header.end, journal.header.retention
-        if end is None or retention is None or any(map(records.unsettled_side, journal)):
+        if journal.header.end and journal.header.retention and journal.header.gone_at is None:
+            journal.amend(gone_at=now)
+            await journal.commit()
+        expires_at = history.receipt_due_at(journal.header.wire())
+        if expires_at is None or any(map(records.unsettled_side, journal)):
             return None
         # Not by the time now: the owner may have been applied again since it was looked for.
-        if (expires_at := end.at + seconds(retention)) > missed_at:
+        if expires_at > missed_at:
             return expires_at
         await receipt.delete()
         return None

@@ -105,7 +105,7 @@ def of_run(owner: Owner, record: Record, side: records.Side = "run", wait: Wait 
             )
         case State.CONFLICT:
             fix = advice(owner, slot, "--done (keep what was done) | --retry (run this too)")
-            return Report(slot, run.state, f"{news}. Restore the step as it was, or: {fix}", Phase.CONFLICT)
+            return Report(slot, run.state, f"{news}. Check at the target, then: {fix}", Phase.CONFLICT)
     return Report(slot, run.state, news, again_at=wait.until if wait else None)
 
 

@@ -11,6 +11,7 @@ from controller.cluster.client import Cluster
 from controller.cluster.dependencies import Dependencies
 from controller.connections.links import Links
 from controller.expressions.templates import Templates
+from controller.reconcile.stopwatch import Stopwatch
 
 
 class Observer:
@@ -31,6 +32,7 @@ class Services:
     dependencies: Dependencies
     actions: Actions = field(default_factory=Actions)
     observer: Observer = field(default_factory=Observer)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
     key_scope: str = ""
     may_start: Callable[[], bool] = lambda: True  # false while draining
     may_send: Callable[[], bool] = lambda: True  # false without the Lease

@@ -16,6 +16,8 @@ from controller.reconcile.visit import Visit
 
 async def settle(visit: Visit) -> None:
     """Fills `visit.unsettled` with what is left."""
+    for record in visit.journal:
+        visit.stray_until(record)  # starts its stopwatch, so that a later deletion need not wait
     jobs = [
         (record.slot, partial(_settle, visit, record, side))
         for record in visit.journal
@@ -30,8 +32,9 @@ async def settle(visit: Visit) -> None:
 async def _settle(visit: Visit, record: Record, side: records.Side) -> Report:
     run = records.run_of(record, side)
     assert run is not None
+    begun_by = visit.begun_by(run)
     if resolution := visit.requests.take(record, "done", "retry", "fail"):
-        run, command = advance(run, Resolved(resolution.verdict, resolution.outputs), visit.now)
+        run, command = advance(run, Resolved(resolution.verdict, resolution.outputs, begun_by), visit.now)
         if isinstance(command, Wait):
             visit.requests.postpone(RESOLVE)
             return Report(record.slot, run.state, command.message, again_at=command.until)

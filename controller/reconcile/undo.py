@@ -71,7 +71,7 @@ def _turns_for(due: dict[str | None, Record], turns: list[Turn]) -> list[Turn]:
 async def _undo_turn(visit: Visit, action: Action, due: dict[str | None, Record], turn: Turn) -> Report:
     record = due[turn.item]
     previous = record.undo
-    if (stray_until := records.stray_until(record)) > visit.now:
+    if (stray_until := visit.stray_until(record)) > visit.now:
         message = f"undo: waiting until {timestamp(stray_until)} for an unanswered call to land"
         return Report(record.slot, State.STARTED, message, again_at=stray_until)
     if previous is None or previous.state is State.PENDING:

@@ -3,22 +3,23 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import Literal
 
 from controller.actions.protocol import Context
-from controller.api.base import JsonObject, Model, moment_of, seconds
+from controller.api.base import JsonObject, Model, moment_of, seconds, timestamp
 from controller.api.canonical import digest
 from controller.api.names import RECONCILE, Owner
 from controller.api.problems import Invalid, Waiting
-from controller.api.receipt import Slot
+from controller.api.receipt import Record, Run, Slot
 from controller.api.status import Phase, State
 from controller.cluster.dependencies import Dependency
 from controller.cluster.events import post_event
 from controller.cluster.objects import Object, Stale
 from controller.connections.link import Link
+from controller.engine import records
 from controller.engine.machine import LONGEST_RECHECK
 from controller.expressions.evaluator import Scope
 from controller.expressions.judge import Judge
@@ -101,6 +102,21 @@ class Visit:
     def nudge(self) -> str | None:
         """Changes when someone asks for a pass, which also cuts any backoff short."""
         return self.subject.annotations.get(RECONCILE)
+
+    def since(self, *mark: Hashable, already: float = 0) -> float:
+        """When this process first saw the mark, on the scale of `now`."""
+        return self.now - self.services.stopwatch.elapsed((self.owner, *mark), already)
+
+    def begun_by(self, run: Run) -> float:
+        """The latest time at which an unsettled run's last attempt can have begun."""
+        return self.since(run.attempt) if run.unsettled and run.handle is None else 0
+
+    def stray_until(self, record: Record) -> float:
+        """Until when an unanswered call could still land, and so outlive an undo or a deletion."""
+        recorded = records.stray_until(record)
+        return recorded and max(
+            recorded, self.since(timestamp(recorded, "milliseconds")) + record.stray_seconds
+        )
 
     def use(self, dependency: Dependency) -> None:
         self.used.add(dependency)

@@ -7,11 +7,11 @@ from collections import Counter
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from controller.api.base import JsonObject, moment_of, seconds
+from controller.api.base import JsonObject
 from controller.api.names import CONTROL_ANNOTATIONS, FINALIZER, FORGET, Owner, OwnerKind
 from controller.api.status import Phase
 from controller.cluster.dependencies import Named
-from controller.reconcile.reconciler import Sighting, is_at_rest, is_newcomer
+from controller.reconcile.reconciler import Sighting, is_at_rest, is_newcomer, receipt_due_at
 from controller.runtime.dependants import Dependants
 from controller.runtime.work_queue import DeletedConnection, Key, Priority
 from controller.runtime.workers import Workers
@@ -140,10 +140,9 @@ class Triggers:
             return  # the owner's own passes, and its deletion, look after the Receipt
         elif "deletionTimestamp" in metadata:
             self._workers.wake(owner, Priority.FOLLOW_UP)
-        elif retention := spec.get("retention"):
+        elif (due_at := receipt_due_at(spec)) is not None:
             # Keys kept for an Inbox can be many, and none needs a pass before it expires.
-            expiry = moment_of(spec["end"]["at"]) + seconds(retention) if "end" in spec else 0
-            self._workers.wake_after(owner, max(0, expiry - time.time()))
+            self._workers.wake_after(owner, max(0, due_at - time.time()))
 
     def _notice_connection(
         self, namespace: str, name: str, happening: Happening, metadata: JsonObject

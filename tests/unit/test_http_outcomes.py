@@ -17,9 +17,9 @@ def outcome_of(status, headers=None, in_doubt=False, rulings=None, **call):
 
 def test_every_status_has_its_outcome():
     for status in range(200, 600):
-        if status in (401, 407, 408, 425, 429):
+        if status in (401, 407, 425, 429):
             expected = NotYet
-        elif status == 202:
+        elif status in (202, 408, 444, 460, 499):
             expected = Unknown
         else:
             expected = {2: Done, 3: Unknown, 4: Refused, 5: Unknown}[status // 100]
@@ -43,7 +43,12 @@ def test_every_status_has_its_outcome():
         (403, {"headers": {"retry-after": "60"}}, NotYet),
         (403, {"headers": {"x-ratelimit-remaining": "4999"}}, Refused),
         (503, {"headers": {"retry-after": "1"}}, Unknown),
-        (503, {"rulings": Rulings(retry=True)}, NotYet),
+        (503, {"rulings": Rulings(retry=True), "retryWhen": "${response.status == 503}"}, NotYet),
+        (504, {"rulings": Rulings(retry=True), "retryWhen": "${!result.ok}"}, Unknown),
+        (408, {"rulings": Rulings(retry=True), "retryWhen": "${!result.ok}"}, Unknown),
+        (303, {"rulings": Rulings(failed=True), "failedWhen": "${!result.ok}"}, Unknown),
+        (408, {"headers": {"stripe-should-retry": "true"}}, Unknown),
+        (200, {"rulings": Rulings(retry=True), "retryWhen": "${!result.ok}"}, NotYet),
         (200, {"rulings": Rulings(failed=True)}, Refused),
         (500, {"rulings": Rulings(failed=True), "failedWhen": "${!result.ok}"}, Unknown),
         (501, {"rulings": Rulings(failed=True), "failedWhen": "${response.status == 501}"}, Refused),

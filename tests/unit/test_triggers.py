@@ -105,7 +105,8 @@ def test_a_receipt_without_an_owner_gets_no_pass_until_it_expires_or_is_forgotte
     spec = {
         "owner": {"kind": "Operation", "name": "a"},
         "retention": "2h",
-        "end": {"at": timestamp(time.time() - 3600)},
+        "end": {"at": timestamp(0)},
+        "goneAt": timestamp(time.time() - 3600),
     }
     assert rig.see("Receipt", "LISTED", spec=spec) == []
     assert rig.workers.wake_after.call_args.args == (OPERATION, pytest.approx(3600, abs=60))

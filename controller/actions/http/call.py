@@ -1,7 +1,7 @@
 """`once.http`: one request."""
 
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from controller.actions.http import polling
 from controller.actions.http.checks import check_judged, check_lookup, check_map, check_request
@@ -54,17 +54,23 @@ class RequestEffect(Effect[C], Generic[C]):
     """What the calls of `once.http` and of `ensure.http` share."""
 
     connection_types = ("http",)
+    # Methods that are safe to send again with no other guard.
+    repeatable: ClassVar[tuple[str, ...]] = ()
 
     def guard(self, call: C, context: Context) -> Protection:
         idempotency = settings_of(context.link).idempotency
-        can_look = call.lookup is not None
+        can_look = call.lookup is not None and call.guard != "None"
         if idempotency and carries_key(call, idempotency):
             with_key(call, idempotency, "")
-            window, detail = seconds(idempotency.window), _key_placement(idempotency)
-            return Protection(guard=Guard.KEY, window=window, can_look=can_look, detail=detail)
-        if call.method not in ("POST", "PATCH"):
+            if call.guard in (None, "Key"):
+                window, detail = seconds(idempotency.window), _key_placement(idempotency)
+                return Protection(guard=Guard.KEY, window=window, can_look=can_look, detail=detail)
+        if call.guard == "Key":
+            lack = "the call has no map as its body" if idempotency else "its Connection has no idempotency"
+            raise Invalid(f"is Key, but {lack}", ("guard",))
+        if call.guard is None and call.method in self.repeatable:
             return Protection(guard=Guard.METHOD, can_look=can_look)
-        return Protection(guard=Guard.LOOKUP if can_look else Guard.NONE, can_look=can_look)
+        return Protection(guard=Guard(call.guard or ("Lookup" if can_look else "None")), can_look=can_look)
 
     async def send(self, call: C, attempt: Attempt, context: Context) -> Outcome:
         idempotency = settings_of(context.link).idempotency
@@ -136,7 +142,12 @@ class CallEffect(RequestEffect[HttpCall]):
         check_map("form", call.form)
         check_judged(call)
         check_lookup(call.lookup)
+        if call.guard == "Lookup" and call.lookup is None:
+            raise Invalid("is Lookup, but there is no lookup", ("guard",))
         if call.lookup and call.method == "DELETE":
-            raise Invalid("a DELETE is safe to send again and needs no lookup; remove it", ("lookup",))
+            raise Invalid(
+                "finds what a call made, so a DELETE has none; if a repeat is harmless, set guard: Method",
+                ("lookup",),
+            )
         if call.lookup and call.lookup.id is not None:
             raise Invalid("only ensure steps have an id; use outputs", ("lookup", "id"))

@@ -49,6 +49,7 @@ async def _with_id(
 
 class ChangeEffect(RequestEffect[HttpChange]):
     model = HttpChange
+    repeatable = ("PUT", "DELETE")
 
     def guard(self, call: HttpChange, context: Context) -> Protection:
         return super().guard(call.but(lookup=None) if call.purpose == "delete" else call, context)

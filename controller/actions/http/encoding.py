@@ -47,7 +47,7 @@ def _fields_of(call: HttpCall) -> Json:
 
 
 def carries_key(call: HttpCall, idempotency: Idempotency | None) -> bool:
-    if idempotency is None or call.method in SAFE_METHODS:
+    if idempotency is None or (call.method in SAFE_METHODS and call.guard != "Key"):
         return False
     return idempotency.header is not None or isinstance(_fields_of(call), dict)
 

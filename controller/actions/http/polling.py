@@ -4,7 +4,7 @@ from yarl import URL
 
 from controller.actions.http.judging import CannotTell, holds
 from controller.actions.http.session import Session
-from controller.actions.http.verdicts import is_passing, reads_status
+from controller.actions.http.verdicts import is_inconclusive, is_passing, reads_status
 from controller.api.base import JsonObject, seconds
 from controller.api.http import Poll
 from controller.api.problems import Invalid
@@ -14,7 +14,8 @@ from controller.engine.outcomes import Accepted, Done, Refused
 
 def accepted(poll: Poll, handle: JsonObject, response: Response, answer: JsonObject) -> Accepted:
     every = max(seconds(poll.interval), min(response.retry_after or 0, seconds(poll.timeout) / 2))
-    return Accepted(handle, seconds(poll.timeout), every, "accepted; waiting for poll.doneWhen", answer)
+    message = "accepted; waiting for poll.doneWhen"
+    return Accepted(handle, seconds(poll.timeout), every, message, answer, response.is_replay)
 
 
 async def start(session: Session, poll: Poll, response: Response, answer: JsonObject) -> Accepted | Done:
@@ -57,7 +58,7 @@ async def look(session: Session, poll: Poll, handle: JsonObject) -> Accepted | D
     """Raises CannotTell. A poll that fails says nothing about the work, unless the step judges its status."""
     response = await session.get(session.client.address.recall(handle["at"]))
     answer = response.variables()
-    if response.is_success or response.status >= 500 or is_passing(response):
+    if response.is_success or is_inconclusive(response) or is_passing(response):
         session.require_body(response)
 
     async def says(field: str, condition: str | None) -> bool:

@@ -83,6 +83,8 @@ class RestResource(Resource[HttpResource]):
                     default = None if purpose == "delete" else spec.desired
                     body = default if write.body is None else write.body
                     check_map("body", body, "must be a map, to go with extra or encoding: Form")
+        if spec.create and spec.create.guard == "Lookup" and self.has_chosen_id(spec) and not spec.lookup:
+            raise Invalid("is Lookup, but there is no lookup", ("create", "guard"))
         if spec.create and spec.create.secret_outputs:
             with at("create", "secretOutputs", "data"):
                 for key in spec.create.secret_outputs.data:
@@ -123,8 +125,9 @@ class RestResource(Resource[HttpResource]):
     def create(self, spec: HttpResource, link: Link | None) -> Sequence[Change]:
         write = spec.create or Create()
         if not self.has_chosen_id(spec):
-            is_put = write.method in (None, "PUT")
-            call = _call(spec, write, "create", **_finder(spec, None if is_put else _own_path(spec)))
+            is_put = write.method in (None, "PUT") and write.guard in (None, "Method")
+            finder = _finder(spec, None if is_put else _own_path(spec))
+            call = _call(spec, write, "create", guard=write.guard, **finder)
             # Reading the thing back would not bring back a value that is shown only once.
             return [Change(CHANGE, call, is_put and write.secret_outputs is None, write.secret_outputs)]
         if write.path is None:
@@ -137,6 +140,7 @@ class RestResource(Resource[HttpResource]):
             spec,
             write,
             "create",
+            guard=write.guard,
             id=write.id or DEFAULT_ID,
             id_is_optional=(write.id is None and spec.lookup is not None) or None,
             **_finder(spec, spec.lookup and spec.lookup.but(id=id_in_lookup(spec))),

@@ -7,7 +7,10 @@ from controller.connections.http_response import Response
 from controller.engine.outcomes import Done, NotYet, Refused, Unknown
 
 GONE = (404, 410)
-_NOT_YET = (401, 407, 408, 425)
+# Given before the request is handed to whatever would act on it.
+_NOT_YET = (401, 407, 425)
+# A gateway gives these when a connection ends, which can be after it has passed the request on.
+_CUT_SHORT = (408, 444, 460, 499)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +27,17 @@ def reads_status(expression: str) -> bool:
     return "response.status" in expression
 
 
+def is_inconclusive(response: Response) -> bool:
+    """Whether an error leaves open what became of the request."""
+    return response.status >= 500 or response.status in _CUT_SHORT
+
+
 def is_passing(response: Response, in_doubt: bool = False) -> bool:
     """Whether a 4xx says "not now" and not "no"."""
     if not 400 <= response.status < 500 or response.is_replay:
         return False
+    if response.status in _CUT_SHORT:
+        return True
     if advice := {"true": True, "false": False}.get(response.headers.get("stripe-should-retry", "")):
         return advice
     if response.status in _NOT_YET or response.is_rate_limited:
@@ -43,18 +53,20 @@ def classify(
     status = response.status
     quoted = f"{heading}: {excerpt}" if excerpt else heading
     passing = is_passing(response, in_doubt)
-    if rulings.retry:
+    inconclusive = is_inconclusive(response) or 300 <= status < 400
+    if rulings.retry and (not inconclusive or reads_status(call.retry_when or "")):
         return NotYet(f"retryWhen is true: {quoted}", response.retry_after)
-    if rulings.failed and (not (passing or status >= 500) or reads_status(call.failed_when or "")):
-        return Refused(f"failedWhen is true: {quoted}", final=response.is_replay and status < 500)
+    if rulings.failed and (not (passing or inconclusive) or reads_status(call.failed_when or "")):
+        final = response.is_replay and not inconclusive
+        return Refused(f"failedWhen is true: {quoted}", final, response.is_replay)
     if call.method == "DELETE" and status in GONE:
         return Done(response.variables(), replayed=response.is_replay)
     if response.is_success or status in call.expect:
         return _classify_success(call, response, rulings, heading)
-    if passing:
-        return NotYet(quoted, response.retry_after)
-    if 400 <= status < 500:
-        return Refused(quoted, final=response.is_replay)
+    if not inconclusive:
+        if passing:
+            return NotYet(quoted, response.retry_after)
+        return Refused(quoted, final=response.is_replay, replayed=response.is_replay)
     if 300 <= status < 400:
         return Unknown(
             f"{heading}, a redirect that is not followed; correct the path or the Connection's url, "

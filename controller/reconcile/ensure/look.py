@@ -90,7 +90,9 @@ class Look:
         if getattr(keeper.thing, since) is None:
             keeper.note(**{since: visit.now})
             keeper.save()
-        until = getattr(keeper.thing, since) + (link.spec.settle_seconds if link else RECHECK_SECONDS)
+        noticed_at = getattr(keeper.thing, since)
+        noticed_at = max(noticed_at, visit.since(keeper.slot, timestamp(noticed_at, "milliseconds")))
+        until = noticed_at + (link.spec.settle_seconds if link else RECHECK_SECONDS)
         if visit.read_only or visit.now >= until:
             return None
         return self.waiting(f"{message} until {timestamp(until)}", min(until, visit.now + RECHECK_SECONDS))
