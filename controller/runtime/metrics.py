@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from controller.api.budget import ANSWERS, MESSAGES, OBJECTS
 from controller.api.names import Owner, OwnerKind
 from controller.api.status import Phase
 from controller.reconcile.services import Observer
@@ -72,6 +73,12 @@ class Readings(Collector):
         for priority in Priority:
             depth.add_metric([priority.name.lower()], self.queue.depth(priority))
         yield depth
+        budget = GaugeMetricFamily(
+            "fixpoint_memory_budget_used_bytes", "Large data now held.", labels=["part"]
+        )
+        for name, part in {"messages": MESSAGES, "objects": OBJECTS, "answers": ANSWERS}.items():
+            budget.add_metric([name], part.used)
+        yield budget
         phases = self.phases()
         owners = GaugeMetricFamily(
             "fixpoint_owners", "Stacks and Operations, by phase.", labels=["kind", "namespace", "phase"]
