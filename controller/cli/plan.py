@@ -5,12 +5,14 @@ import sys
 from collections.abc import Sequence, Set
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from controller.api.budget import OBJECTS
 from controller.api.names import Owner
 from controller.api.problems import Invalid
+from controller.api.tenant import working_for
 from controller.cli.checks import Checked, check_sources
 from controller.cli.failure import Failure
 from controller.cli.options import (
@@ -25,15 +27,19 @@ from controller.cli.plan_report import OwnerPlan, as_json, exit_code, render
 from controller.cli.session import in_cluster
 from controller.cli.sources import Manifest
 from controller.cli.terminal import console, print_json
-from controller.cluster.client import Cluster
 from controller.cluster.dependencies import Dependency
 from controller.connections.link import Environment
 from controller.connections.links import Links
 from controller.connections.network import NetworkPolicy
+from controller.expressions.evaluator import Evaluator
+from controller.expressions.sandbox import Sandbox
 from controller.expressions.templates import Templates
 from controller.reconcile import plan as planning
 from controller.reconcile.services import Services
 from controller.runtime.logs import describe_exception, printable
+
+if TYPE_CHECKING:
+    from controller.cluster.kubernetes_client import KubernetesCluster
 
 _OWNERS_AT_ONCE = 8
 
@@ -84,9 +90,11 @@ class _Planner:
     environment: Environment
     key_scope: str
 
-    async def run(self, cluster: Cluster, namespace: str) -> list[OwnerPlan]:
+    async def run(self, cluster: "KubernetesCluster", namespace: str) -> list[OwnerPlan]:
+        await cluster.set_clock()
         async with AsyncExitStack() as clients:
-            templates, links, overlay = Templates(), Links(self.environment), Overlay(cluster)
+            templates = Templates(Evaluator(Sandbox(clock=cluster.clock)))
+            links, overlay = Links(self.environment, cluster.clock), Overlay(cluster)
             clients.push_async_callback(templates.close)
             clients.push_async_callback(links.close)
             checked = await check_sources(self.sources, templates)
@@ -104,6 +112,7 @@ class _Planner:
                 links=links,
                 dependencies=_NoDependencies(),
                 key_scope=self.key_scope,
+                clock=cluster.clock,
             )
             turns = asyncio.Semaphore(_OWNERS_AT_ONCE)
             owners = [each for each in checked.ours if each.kind in ("Stack", "Operation")]
@@ -136,4 +145,5 @@ async def _plan(
     namespace = manifest.metadata.get("namespace") or namespace
     owner = Owner("Stack" if manifest.kind == "Stack" else "Operation", namespace, manifest.metadata["name"])
     async with turns:
-        return OwnerPlan(owner, await planning.plan(services, owner, manifest.body))
+        with working_for(namespace), OBJECTS.holding():
+            return OwnerPlan(owner, await planning.plan(services, owner, manifest.body))

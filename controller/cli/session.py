@@ -2,15 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from controller.cli.failure import Failure
-from controller.cluster.client import Cluster, ClusterError
+from controller.cluster.client import ClusterError
+
+if TYPE_CHECKING:
+    from controller.cluster.kubernetes_client import KubernetesCluster
 
 T = TypeVar("T")
 
 
-def in_cluster(context: str | None, namespace: str | None, work: Callable[[Cluster, str], Awaitable[T]]) -> T:
+def in_cluster(
+    context: str | None, namespace: str | None, work: Callable[["KubernetesCluster", str], Awaitable[T]]
+) -> T:
     """`work` is given the cluster and the namespace: the one asked for, or else the context's."""
     from controller.cluster.kubernetes_client import KubernetesCluster  # slow, and --help needs none
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Self
@@ -11,8 +12,18 @@ import aiohttp
 from yarl import URL
 
 from controller.api.base import Json, JsonObject
+from controller.api.http_dates import http_date
 from controller.cluster.answers import decode_answer
-from controller.cluster.client import OPENED, Cluster, Identity, Rejected, ServiceAccount, Unreachable
+from controller.cluster.client import (
+    OPENED,
+    OPERATOR,
+    Cluster,
+    Identity,
+    Rejected,
+    ServiceAccount,
+    Unreachable,
+)
+from controller.cluster.clock import ServerClock
 from controller.cluster.credentials import Credentials
 from controller.cluster.watch_health import IDLE_SECONDS, WATCH_SECONDS
 
@@ -39,13 +50,19 @@ async def _never_resend_writes(
 class KubernetesCluster(Cluster):
     """Use as an async context manager, or call `close`."""
 
-    def __init__(self, credentials: Credentials) -> None:
+    def __init__(self, credentials: Credentials, clock: ServerClock | None = None) -> None:
         self.credentials = credentials
+        self.clock = clock or ServerClock()
         self._session = credentials.session(_never_resend_writes)
 
     @classmethod
     async def connect(cls, context: str | None = None) -> Self:
         return cls(await Credentials.load(context))
+
+    async def set_clock(self) -> None:
+        """Any answer sets it, even a refusal."""
+        with suppress(Rejected):
+            await self.request(OPERATOR, "GET", "/version")
 
     async def close(self) -> None:
         await self._session.close()
@@ -70,6 +87,7 @@ class KubernetesCluster(Cluster):
         headers = _headers(identity, accept)
         if body is not None:
             headers["Content-Type"] = content_type
+        began = time.monotonic()
         with self._as_unreachable():
             async with self._session.request(
                 method,
@@ -79,6 +97,9 @@ class KubernetesCluster(Cluster):
                 timeout=_REQUEST_TIMEOUT,
                 allow_redirects=False,
             ) as response:
+                # A tenant's request may be answered by an aggregated API, whose clock is its own.
+                if identity is OPERATOR and (date := http_date(response.headers.get("Date", ""))):
+                    self.clock.observe(date, time.monotonic() - began)
                 await _check(response)
                 answer: JsonObject = decode_answer((await response.read()).decode(errors="replace"))
                 return answer

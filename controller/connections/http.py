@@ -71,7 +71,9 @@ class HttpClient:
             self._basic(proxy.user or "", proxy.password)
         if authorization := self._headers.get("authorization"):
             self._credentials.append(authorization.split(maxsplit=1)[-1])
-        self._transport = Transport(link.environment.network, ssl_context(settings.tls), proxy)
+        self._transport = Transport(
+            link.environment.network, ssl_context(settings.tls), proxy, link.limiter.clock
+        )
         self._tokens: Tokens | None = None
 
     def _basic(self, username: str, password: str) -> str:

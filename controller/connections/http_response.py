@@ -4,14 +4,13 @@ import json
 import re
 import zlib
 from dataclasses import dataclass, field
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 
 import aiohttp
 from yarl import URL
 
 from controller.api.base import Json, JsonObject
 from controller.api.decoding import NotJson, OverLimit, in_turn, parse_json
+from controller.api.http_dates import http_date
 from controller.api.limits import KIB, MAX_RESPONSE_BYTES, MIB
 from controller.expressions.redaction import Redactor
 
@@ -64,10 +63,10 @@ class Response:
         """Seconds that the target asks us to wait."""
         value = self.headers.get("retry-after", "")
         reset = self.headers.get("x-ratelimit-reset", "")
-        now = _http_date(self.headers.get("date", "")) or self.received_at
+        now = http_date(self.headers.get("date", "")) or self.received_at
         if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
             wait = float(value)
-        elif moment := _http_date(value):
+        elif moment := http_date(value):
             wait = moment - now
         elif self.headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal() and self.is_rate_limited:
             wait = float(reset) - now
@@ -90,14 +89,6 @@ class Response:
         text = redactor.redact(text)
         shown = "".join(letter if letter.isprintable() else " " for letter in text[:_EXCERPT_LENGTH])
         return " ".join(shown.split()) + ("..." if len(text) > _EXCERPT_LENGTH else "")
-
-
-def _http_date(text: str) -> float | None:
-    try:
-        moment = parsedate_to_datetime(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        return None
 
 
 def next_link(header: str) -> str | None:

@@ -3,8 +3,7 @@
 import asyncio
 import socket
 import ssl
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ipaddress import ip_address
 from typing import Any
 
@@ -152,7 +151,10 @@ async def _never_resend(
 
 
 class Transport:
-    def __init__(self, network: NetworkPolicy, tls: ssl.SSLContext, proxy: URL | None) -> None:
+    def __init__(
+        self, network: NetworkPolicy, tls: ssl.SSLContext, proxy: URL | None, clock: Callable[[], float]
+    ) -> None:
+        self._clock = clock
         self._proxy = proxy
         self._session = aiohttp.ClientSession(
             connector=_CheckedConnector(network, tls),
@@ -189,10 +191,10 @@ class Transport:
         except TimeoutError:
             raise NoAnswer("timed out") from None
         async with raw:
-            return await _receive(raw, url, until)
+            return await _receive(raw, url, until, self._clock())
 
 
-async def _receive(raw: aiohttp.ClientResponse, url: URL, until: float) -> Response:
+async def _receive(raw: aiohttp.ClientResponse, url: URL, until: float, now: float) -> Response:
     """The status stands, whatever becomes of the body."""
     try:
         async with asyncio.timeout_at(until):
@@ -201,4 +203,4 @@ async def _receive(raw: aiohttp.ClientResponse, url: URL, until: float) -> Respo
     except (Unreadable, TimeoutError) as error:
         raw.close()
         body, text, unreadable = None, "", str(error) or "it did not arrive in time"
-    return Response(raw.status, headers_of(raw), body, unreadable, text, url, received_at=time.time())
+    return Response(raw.status, headers_of(raw), body, unreadable, text, url, received_at=now)

@@ -22,7 +22,7 @@ class Limiter:
 
     def __init__(self, name: str, spec: ConnectionSpec, clock: Callable[[], float]) -> None:
         self._name = name
-        self._clock = clock
+        self.clock = clock
         self._held = 0
         self._starts: deque[float] = deque()
         self._paused_until = float("-inf")
@@ -124,4 +124,4 @@ class Limiter:
             # Callers come back at the pace of the limit, not all at once to be turned away again.
             in_turn = self._last_appointment + self._period / self._requests
             back_at = self._last_appointment = max(back_at, min(in_turn, back_at + _LONGEST_SPREAD))
-        return Waiting(f"waiting for Connection {self._name}: {reason}", self._clock() + back_at - now)
+        return Waiting(f"waiting for Connection {self._name}: {reason}", self.clock() + back_at - now)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
@@ -36,6 +37,10 @@ _START = (
 
 
 class _OverBudget(Invalid):
+    pass
+
+
+class _Unavailable(Exception):
     pass
 
 
@@ -102,7 +107,7 @@ class _Lane:
                 answer = self._child.ask(request)
             except OSError as error:
                 self._stop()
-                raise _unavailable(str(error)) from None
+                raise _Unavailable(str(error)) from None
             if answer is not None:
                 decoded: JsonObject = json.loads(answer)
                 return decoded
@@ -110,7 +115,7 @@ class _Lane:
             if status == -signal.SIGPROF:
                 raise _OverBudget(f"it takes longer than the limit of {self._budget.cpu_seconds:g} seconds")
             if is_new and status in (-signal.SIGKILL, -signal.SIGTERM):
-                raise _unavailable("the process was killed")
+                raise _Unavailable("the process was killed")
             if is_new and status in (-signal.SIGSEGV, -signal.SIGBUS):
                 raise Invalid("CEL crashed on it; write it another way")
             if is_new:
@@ -119,20 +124,27 @@ class _Lane:
                 )
 
 
-def _unavailable(cause: str) -> Waiting:
-    return Waiting(f"cannot evaluate expressions just now: {cause}", time.time() + _RETRY_SECONDS)
-
-
 class Sandbox:
     """Every expression starts in the quick lane. One that outgrows it queues with its like in the other."""
 
-    def __init__(self, quick: Budget = QUICK, full: Budget = FULL) -> None:
+    def __init__(
+        self, quick: Budget = QUICK, full: Budget = FULL, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._clock = clock
         self._quick_seconds = quick.cpu_seconds
         self._quick = _Lane(quick)
         self._full = _Lane(full)
         self._costly: FIFOCache[str, None] = FIFOCache(_MOST_REMEMBERED)
 
     async def ask(self, source: str, request: bytes) -> JsonObject:
+        try:
+            return await self._ask(source, request)
+        except _Unavailable as cause:
+            raise Waiting(
+                f"cannot evaluate expressions just now: {cause}", self._clock() + _RETRY_SECONDS
+            ) from None
+
+    async def _ask(self, source: str, request: bytes) -> JsonObject:
         if source not in self._costly:
             with suppress(_OverBudget):
                 return await self._quick.ask(request)

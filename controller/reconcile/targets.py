@@ -1,6 +1,7 @@
 """The boundary to an action: what it returns is bounded in time, never raises, and is fit to store."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -70,11 +71,13 @@ class Target:
         return Offer(self.visit.services.new_id(), self.protection, self.circumstances)
 
     def attempt(self, run: Run, deadline: float) -> Attempt:
+        """`deadline` is by the recorded clock. An action gets it by this machine's own."""
+        seconds_left = deadline - self.visit.now - min(_HEAD_START, self.protection.timeout / 10)
         return Attempt(
             key=run.key,
             fingerprint=run.fingerprint,
             started_at=run.started_at,
-            deadline=deadline - min(_HEAD_START, self.protection.timeout / 10),
+            deadline=time.time() + seconds_left,
             in_doubt=run.doubt_until is not None,
             members=self.call.members,
             keep=partial(keeping.keep, self.visit, self.wanted()),

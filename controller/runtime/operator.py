@@ -12,12 +12,16 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from controller.api.base import JsonObject
+from controller.api.budget import OBJECTS
 from controller.api.names import API_VERSION, PLURALS, Owner
+from controller.api.tenant import working_for
 from controller.cluster.client import OPERATOR, Cluster, ClusterError, Rejected, path_of
 from controller.cluster.credentials import Credentials
 from controller.cluster.kubernetes_client import KubernetesCluster
 from controller.cluster.tasks import end
 from controller.connections.links import Links
+from controller.expressions.evaluator import Evaluator
+from controller.expressions.sandbox import Sandbox
 from controller.expressions.templates import Templates
 from controller.inbox.service import InboxService
 from controller.reconcile.reconciler import Reconciler
@@ -48,11 +52,12 @@ async def operate(settings: Settings) -> None:
         if settings.leader_election:
             # On a client of its own, so that no amount of work can delay a renewal.
             elector = Elector(
-                await clients.enter_async_context(KubernetesCluster(credentials)),
+                await clients.enter_async_context(KubernetesCluster(credentials, cluster.clock)),
                 settings.lease_namespace or credentials.namespace,
                 settings.lease_name or lease_name(settings.namespaces),
             )
-        templates, links = Templates(), Links(settings.environment)
+        templates = Templates(Evaluator(Sandbox(clock=cluster.clock)))
+        links = Links(settings.environment, cluster.clock)
         clients.push_async_callback(templates.close)
         clients.push_async_callback(links.close)
         await Operator(settings, cluster, elector, templates, links).run()
@@ -89,6 +94,7 @@ class Operator:
             dependencies=self._dependants,
             observer=self._metrics,
             key_scope=settings.key_scope,
+            clock=cluster.clock,
             may_send=self._is_leading,
             may_start=lambda: self._is_leading() and not self._stopping.is_set(),
         )
@@ -190,9 +196,10 @@ class Operator:
         self._triggers.notice(kind, happening, body)
 
     async def _run_pass(self, key: Key) -> float | None:
-        if isinstance(key, Owner):
-            return await self._reconciler.reconcile(key, self._triggers.take_sighting(key))
-        return await self._reconciler.release_connection(key.namespace, key.name)
+        with working_for(key.namespace), OBJECTS.holding():
+            if isinstance(key, Owner):
+                return await self._reconciler.reconcile(key, self._triggers.take_sighting(key))
+            return await self._reconciler.release_connection(key.namespace, key.name)
 
     def _must_finish(self, key: Key) -> bool:
         return isinstance(key, Owner) and self._reconciler.has_unrecorded_outcomes(key)
@@ -220,7 +227,7 @@ class Operator:
 
 
 async def _wait_for_crds(cluster: Cluster) -> None:
-    """CRDs that were just applied take a moment to show."""
+    """CRDs that were just applied take a moment to show. The first answer also sets the clock."""
     misses = 0
     while True:
         try:

@@ -1,6 +1,7 @@
 """`fixpoint run` as a subprocess that a test can kill, freeze and measure."""
 
 import signal
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from hack.testbed.cluster import FIXPOINT, Namespace
 from hack.testbed.ports import answers_ok
 from hack.testbed.process import Process
 from hack.testbed.server import Server
+
+
+def skewed(seconds: float) -> list[object]:
+    """The `command` of an operator whose wall clock is this far ahead."""
+    return [sys.executable, "-P", Path(__file__).with_name("skewed.py"), seconds, "run"]
 
 
 class Operator(Server):
