@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+import time
 from collections.abc import Callable, Mapping
 from ipaddress import ip_address
 from typing import Any
@@ -152,7 +153,11 @@ async def _never_resend(
 
 class Transport:
     def __init__(
-        self, network: NetworkPolicy, tls: ssl.SSLContext, proxy: URL | None, clock: Callable[[], float]
+        self,
+        network: NetworkPolicy,
+        tls: ssl.SSLContext,
+        proxy: URL | None,
+        clock: Callable[[], float] = time.time,
     ) -> None:
         self._clock = clock
         self._proxy = proxy
