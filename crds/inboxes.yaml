@@ -210,9 +210,13 @@ spec:
                           description: A list, or an expression that yields one.
                           x-kubernetes-preserve-unknown-fields: true
                         key:
-                          description: What identifies an item, such as `${item.name}`. The order of the list does
-                            not matter.
+                          description: What identifies an item, such as `${item.name}`. Reordering the list repeats
+                            nothing.
                           type: string
+                        serial:
+                          description: 'Run one item at a time, in list order, and stop at the first that does not
+                            finish. Default: false.'
+                          type: boolean
                     ensure:
                       description: 'Keep this true: observe, compare, and act only on the difference.'
                       type: object

@@ -97,9 +97,13 @@ spec:
                           description: A list, or an expression that yields one.
                           x-kubernetes-preserve-unknown-fields: true
                         key:
-                          description: What identifies an item, such as `${item.name}`. The order of the list does
-                            not matter.
+                          description: What identifies an item, such as `${item.name}`. Reordering the list repeats
+                            nothing.
                           type: string
+                        serial:
+                          description: 'Run one item at a time, in list order, and stop at the first that does not
+                            finish. Default: false.'
+                          type: boolean
                     ensure:
                       description: 'Keep this true: observe, compare, and act only on the difference.'
                       type: object
@@ -1388,11 +1392,6 @@ spec:
                 type: string
                 pattern: ^(([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h|d))+$
                 maxLength: 32
-            x-kubernetes-validations:
-            - rule: self.steps == oldSelf.steps
-              message: steps are immutable; create another Operation
-            - rule: has(self.inputs) == has(oldSelf.inputs) && (!has(self.inputs) || self.inputs == oldSelf.inputs)
-              message: inputs are immutable; create another Operation
           status:
             description: Progress, as the Receipt records it.
             type: object
@@ -1566,6 +1565,70 @@ spec:
                             description: What is wrong, and what to type next.
                             type: string
                       x-kubernetes-list-type: atomic
+                    leftUndone:
+                      description: How many earlier values of `per` the step was not done for.
+                      type: integer
+                    earlier:
+                      description: The first of those.
+                      type: array
+                      items:
+                        description: A value of `per` that the step moved on from before it was done. `name` is
+                          that value, as JSON.
+                        type: object
+                        required:
+                        - name
+                        - state
+                        properties:
+                          name:
+                            description: The step's name, or the item's key.
+                            type: string
+                          state:
+                            description: How far it has come.
+                            type: string
+                            enum:
+                            - Pending
+                            - Started
+                            - Done
+                            - Skipped
+                            - Failed
+                            - InDoubt
+                            - Conflict
+                            - Undone
+                          guard:
+                            description: What protects the call from happening twice.
+                            type: string
+                            enum:
+                            - Ledger
+                            - Key
+                            - Lookup
+                            - Method
+                            - Name
+                            - MessageId
+                            - None
+                          key:
+                            description: The idempotency key of the current round.
+                            type: string
+                          fingerprint:
+                            description: A hash of the rendered action.
+                            type: string
+                          attempts:
+                            description: Calls started in the current round.
+                            type: integer
+                          attempt:
+                            description: What `fixpoint resolve` names, so that a decision cannot land on a later
+                              attempt.
+                            type: string
+                          message:
+                            description: What is wrong, and what to type next.
+                            type: string
+                          item:
+                            description: 'With `forEach`: the item''s key.'
+                            type: string
+                      x-kubernetes-list-type: atomic
+                    adopted:
+                      description: Whether the step keeps something that was already there, and that it did not
+                        make.
+                      type: boolean
                 x-kubernetes-list-type: atomic
               receipt:
                 description: The name of the Receipt, once there is one.
@@ -1579,3 +1642,13 @@ spec:
             default:
               observedGeneration: -1
             x-kubernetes-map-type: atomic
+        x-kubernetes-validations:
+        - rule: (has(oldSelf.status) && has(oldSelf.status.phase) && oldSelf.status.phase in ['Failed', 'Invalid',
+            'Conflict']) || self.spec.steps == oldSelf.spec.steps
+          message: steps are immutable unless the Operation is Failed, Invalid or in Conflict; one with another
+            name would run every step again
+        - rule: (has(oldSelf.status) && has(oldSelf.status.phase) && oldSelf.status.phase in ['Failed', 'Invalid',
+            'Conflict']) || (has(self.spec.inputs) == has(oldSelf.spec.inputs) && (!has(self.spec.inputs) || self.spec.inputs
+            == oldSelf.spec.inputs))
+          message: inputs are immutable unless the Operation is Failed, Invalid or in Conflict; one with another
+            name would run every step again

@@ -90,6 +90,9 @@ spec:
               retriedAt:
                 description: When a failed Operation was last started again. Its `deadline` then counts from here.
                 type: string
+              isEditable:
+                description: 'Whether an Operation has stalled on something that an edit may mend. Default: false.'
+                type: boolean
               inputsHash:
                 description: A hash of the owner's `inputs`.
                 type: string

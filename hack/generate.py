@@ -62,6 +62,7 @@ def _reference() -> str:
     for kind in crds.KINDS:
         spec = crds.schema_of(kind.spec)
         parts += [f"## {kind.name}", f"{spec['description']} Short name: `{kind.short_name}`."]
+        parts += [f"Rule: {message}." for _, message in kind.spec.object_rules]
         parts += _sections(f"{kind.name}.spec", spec, described)
         if kind.status:
             parts += _sections(f"{kind.name}.status", crds.schema_of(kind.status), described)

@@ -36,6 +36,8 @@ class Model(BaseModel):
 
     # Rules for the CRD, as (CEL rule, message).
     schema_rules: ClassVar[tuple[tuple[str, str], ...]] = ()
+    # For a spec: rules in which `self` is the whole object, so that they see its status too.
+    object_rules: ClassVar[tuple[tuple[str, str], ...]] = ()
 
     def wire(self) -> JsonObject:
         """Only the fields that were set, so that a default added later changes no hash."""

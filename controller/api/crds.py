@@ -1,7 +1,7 @@
 """The CustomResourceDefinitions, derived from the models."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -100,7 +100,7 @@ def _definition(kind: Kind) -> JsonObject:
         "type": "object",
         "required": ["spec"],
         "properties": properties,
-    }
+    } | _validations(kind.spec.object_rules)
     version |= {"additionalPrinterColumns": list(kind.columns), "schema": {"openAPIV3Schema": root}}
     plural = PLURALS[kind.name]
     names = {
@@ -169,10 +169,12 @@ class _Structural:
 
     def _fields(self, schema: JsonObject) -> JsonObject:
         properties = {name: self.convert(field) for name, field in schema["properties"].items()}
-        rules = [
-            {"rule": rule, "message": text} for rule, text in _rules(self.models[schema["title"]], properties)
-        ]
-        return {"properties": properties} | ({"x-kubernetes-validations": rules} if rules else {})
+        return {"properties": properties} | _validations(_rules(self.models[schema["title"]], properties))
+
+
+def _validations(rules: Iterable[tuple[str, str]]) -> JsonObject:
+    listed = [{"rule": rule, "message": text} for rule, text in rules]
+    return {"x-kubernetes-validations": listed} if listed else {}
 
 
 def _without_title(schema: JsonObject) -> JsonObject:

@@ -68,14 +68,25 @@ class StackSpec(OwnerSpec):
         return self
 
 
+_IS_STUCK = (
+    "(has(oldSelf.status) && has(oldSelf.status.phase)"
+    " && oldSelf.status.phase in ['Failed', 'Invalid', 'Conflict'])"
+)
+_IMMUTABLE = (
+    "are immutable unless the Operation is Failed, Invalid or in Conflict; "
+    "one with another name would run every step again"
+)
+
+
 class OperationSpec(OwnerSpec):
     """Steps run to an end. On failure, finished steps are undone in reverse."""
 
-    schema_rules = (
-        ("self.steps == oldSelf.steps", "steps are immutable; create another Operation"),
+    object_rules = (
+        (f"{_IS_STUCK} || self.spec.steps == oldSelf.spec.steps", f"steps {_IMMUTABLE}"),
         (
-            "has(self.inputs) == has(oldSelf.inputs) && (!has(self.inputs) || self.inputs == oldSelf.inputs)",
-            "inputs are immutable; create another Operation",
+            f"{_IS_STUCK} || (has(self.spec.inputs) == has(oldSelf.spec.inputs)"
+            " && (!has(self.spec.inputs) || self.spec.inputs == oldSelf.spec.inputs))",
+            f"inputs {_IMMUTABLE}",
         ),
     )
 

@@ -232,6 +232,8 @@ class Record(Stored):
     """The step's place in the list, for deleting in reverse."""
     round: int = 0
     """Part of the key. A step that starts over gets the next round."""
+    is_wanted: bool = False
+    """Whether a person has asked for this value of `per` to be sent, even once the step has another."""
     is_own_step: bool = False
     """Whether a person has said that this is not a renamed step, though it does what one did."""
     run: Run | None = None
@@ -301,6 +303,8 @@ class ReceiptSpec(Stored):
     """When the owner was first created."""
     retried_at: Moment | None = None
     """When a failed Operation was last started again. Its `deadline` then counts from here."""
+    is_editable: bool = False
+    """Whether an Operation has stalled on something that an edit may mend."""
     inputs_hash: str = ""
     """A hash of the owner's `inputs`."""
     steps_hash: str = ""

@@ -108,6 +108,13 @@ class Progress(Model):
     """What is wrong, and what to type next."""
 
 
+class EarlierValue(Progress):
+    """A value of `per` that the step moved on from before it was done. `name` is that value, as JSON."""
+
+    item: str | None = None
+    """With `forEach`: the item's key."""
+
+
 class StepStatus(Progress):
     """The progress of one step."""
 
@@ -115,6 +122,12 @@ class StepStatus(Progress):
     """The step's declared outputs; with `forEach`, a map by item key."""
     items: list[Progress] | None = None
     """With `forEach`: the first items that are not done."""
+    left_undone: int | None = None
+    """How many earlier values of `per` the step was not done for."""
+    earlier: list[EarlierValue] | None = None
+    """The first of those."""
+    adopted: bool | None = None
+    """Whether the step keeps something that was already there, and that it did not make."""
 
 
 class OwnerStatus(Model):

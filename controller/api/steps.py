@@ -59,7 +59,9 @@ class ForEach(Model):
     items: Annotated[Json, Render.VALUE]
     """A list, or an expression that yields one."""
     key: Annotated[str, Render.TEXT]
-    """What identifies an item, such as `${item.name}`. The order of the list does not matter."""
+    """What identifies an item, such as `${item.name}`. Reordering the list repeats nothing."""
+    serial: bool = False
+    """Run one item at a time, in list order, and stop at the first that does not finish."""
 
 
 class Step(Choice):

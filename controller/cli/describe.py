@@ -140,10 +140,14 @@ def _steps_table(steps: list[JsonObject]) -> Table:
     table = _table("STEP", "STATE", "GUARD", "ATTEMPTS", "DETAIL")
     for step in steps:
         items = [(step_label(step["name"], item["name"]), item) for item in step.get("items", [])]
-        for name, each in [(step["name"], step), *items]:
+        earlier = [
+            (f"{step_label(step['name'], each.get('item'))} per {each['name']}", each)
+            for each in step.get("earlier", [])
+        ]
+        for name, each in [(step["name"], step), *items, *earlier]:
             guard = each.get("guard")
             table.add_row(
-                text(name),
+                text(f"{name} (adopted)" if each.get("adopted") else name),
                 state_text(each["state"]),
                 text(guard and f"{guard} ({PROMISES.get(guard)})"),
                 text(each.get("attempts")),

@@ -46,6 +46,7 @@ def _outputs(_: click.Context, __: click.Parameter, values: Sequence[str]) -> Js
 @click.command()
 @subject_options
 @click.argument("step")
+@click.option("--per", metavar="VALUE", help="An earlier value of the step's per, which it was not done for.")
 @click.option("--done", is_flag=True, help="It happened. Nothing is sent.")
 @click.option(
     "--output",
@@ -63,6 +64,7 @@ def resolve(
     namespace: str | None,
     context: str | None,
     step: str,
+    per: str | None,
     done: bool,
     outputs: JsonObject,
     retry: bool,
@@ -78,15 +80,23 @@ def resolve(
     if outputs and not done:
         raise click.UsageError("--output goes with --done")
     verdict: Verdict = "done" if done else "retry" if retry else "fail"
-    decision = _Decision(step, verdict, outputs)
+    decision = _Decision(step, per, verdict, outputs)
     with_subject(reference, namespace, context, lambda subject: _resolve(subject, decision, timeout))
 
 
 @dataclass(frozen=True)
 class _Decision:
     label: str  # as typed: NAME or NAME[KEY]
+    per: str | None
     verdict: Verdict
     outputs: JsonObject
+
+    def progress_in(self, body: JsonObject) -> JsonObject | None:
+        if self.per is None:
+            return _progress_by_label(body).get(self.label)
+        earlier = _earlier_values(body, self.label)
+        # Text may be given without its quotes.
+        return earlier.get(self.per) or earlier.get(canonical(self.per))
 
     def on(self, attempt: str) -> Resolution:
         step, bracket, item = self.label.partition("[")
@@ -102,8 +112,22 @@ def _progress_by_label(body: JsonObject) -> dict[str, JsonObject]:
     return found
 
 
-def _attempt_of(subject: Subject, body: JsonObject, label: str) -> str:
-    known = _progress_by_label(body)
+def _earlier_values(body: JsonObject, label: str) -> dict[str, JsonObject]:
+    return {
+        each["name"]: each
+        for step in status_of(body).get("steps", [])
+        for each in step.get("earlier", [])
+        if step_label(step["name"], each.get("item")) == label
+    }
+
+
+def _attempt_of(subject: Subject, body: JsonObject, decision: _Decision) -> str:
+    known, label = _progress_by_label(body), decision.label
+    if decision.per is not None:
+        if progress := decision.progress_in(body):
+            return str(progress["attempt"])
+        values = ", ".join(_earlier_values(body, label)) or "none"
+        raise Failure(f"step {label} was not left undone for {decision.per}; such values: {values}")
     if not known:
         raise Failure(f"{subject} has not started, so there is nothing to resolve")
     if label not in known:
@@ -154,15 +178,15 @@ async def _refusals(subject: Subject, uid: str) -> set[str]:
 
 async def _resolve(subject: Subject, decision: _Decision, timeout: float) -> None:
     body, label = await subject.get(), decision.label
-    resolution = decision.on(_attempt_of(subject, body, label))
-    before, uid = _progress_by_label(body)[label], body["metadata"]["uid"]
+    resolution = decision.on(_attempt_of(subject, body, decision))
+    before, uid = decision.progress_in(body), body["metadata"]["uid"]
     earlier_refusals = await _refusals(subject, uid)
     value = await _submit(subject, body, resolution)
     if not timeout:
         say(f"Asked the operator to resolve step {label} as --{decision.verdict}.")
         return
     latest = await taken_up(subject, subject.path, RESOLVE, value, timeout)
-    after = _progress_by_label(latest or {}).get(label)
+    after = decision.progress_in(latest or {})
     if after == before or await _refusals(subject, uid) - earlier_refusals:
         now = state_line(label, after) if after else f"{label} is over"
         raise Declined(

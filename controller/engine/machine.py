@@ -214,7 +214,7 @@ def _doubt_resolved(run: Run, event: Resolved, now: float) -> Move:
         )
     if event.verdict == "retry":
         return runs.cleared(run), Rest()
-    return runs.failed(run, "declared failed with fixpoint resolve", now).but(resolved=True), Rest()
+    return runs.declared_failed(run, now), Rest()
 
 
 def _vanished(run: Run, event: Vanished, now: float) -> Move:

@@ -27,6 +27,9 @@ def unsettled_side(record: Record) -> Side | None:
 
 def with_run(record: Record, side: Side, run: Run) -> Record:
     """Store the run. What a create or update achieved moves into the thing in the same write."""
+    if side == "run" and has_per_value(record) and record.run and run.state is not State.DONE:
+        # The step may move on to another value, and then only this says what was to be sent.
+        run = run.but(call=run.call or record.run.call)
     record = record.but(**{side: run})
     if side == "run" and run.doubt_until is not None and run.state is not State.DONE and run.protection:
         record = record.but(stray_seconds=max(record.stray_seconds, runs.landing_seconds(run)))
@@ -132,6 +135,18 @@ def retired(record: Record, thing: Thing, label: str) -> Record:
 
 def is_retired(record: Record) -> bool:
     return (record.per or "").startswith(_RETIRED)
+
+
+def has_per_value(record: Record) -> bool:
+    return record.per not in (None, ENSURED) and not is_retired(record)
+
+
+def is_left_undone(record: Record) -> bool:
+    """Whether a value of `per` was tried and is not done, and no person has said that it need not be."""
+    run = record.run
+    if run is None or not has_per_value(record):
+        return False
+    return run.state in (State.PENDING, State.FAILED, State.CONFLICT) and not run.resolved
 
 
 def is_finished(record: Record) -> bool:

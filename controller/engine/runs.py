@@ -113,6 +113,17 @@ def failed(run: Run, message: str, now: float, state: State = State.FAILED) -> R
     return run.but(state=state, awaiting_answer=False, call=None, handle=None, ended_at=now, message=message)
 
 
+def declared_failed(run: Run, now: float) -> Run:
+    return failed(run, "declared failed with fixpoint resolve", now).but(resolved=True)
+
+
+def again(run: Run, key: str, now: float) -> Run:
+    """The same call in a new round."""
+    return _bare(run, State.PENDING, revision=run.revision, call=run.call).but(
+        key=key, started_at=now, attempts=0
+    )
+
+
 def in_doubt(run: Run, why: str) -> Run:
     return doubted(run).but(state=State.IN_DOUBT, message=why)
 

@@ -19,6 +19,10 @@ M = TypeVar("M", bound=Model)
 UNKNOWN_TEXT = "(known after apply)"
 
 
+class StandIn(str):
+    """Revealed text in which a value is not known yet. Only its type says so: data can spell anything."""
+
+
 @dataclass(frozen=True, slots=True)
 class Ident:
     name: str
@@ -45,7 +49,15 @@ def has_unknown(sealed: Model | Json) -> bool:
 
 def is_pending(sealed: Json) -> bool:
     """Whether this is text that may turn out to be a value of any type, once it is known."""
-    return isinstance(sealed, str) and has_unknown(sealed)
+    return isinstance(sealed, StandIn) or (isinstance(sealed, str) and has_unknown(sealed))
+
+
+def has_stand_in(revealed: Model | Json) -> bool:
+    if isinstance(revealed, Model):
+        return has_stand_in(list(vars(revealed).values()))
+    if isinstance(revealed, dict):
+        return has_stand_in([*revealed, *revealed.values()])
+    return any(map(has_stand_in, revealed)) if isinstance(revealed, list) else isinstance(revealed, StandIn)
 
 
 def _map_strings(value: Json, change: Callable[[str], str]) -> Json:
@@ -117,7 +129,8 @@ def _reveal_text(text: str, render: Render, secrets: Mapping[SecretRef, str]) ->
     filled = [(_filled(piece, secrets), isinstance(piece, Hole)) for piece in pieces]
     if render is Render.PATH:
         paths.check_segments(filled)
-    return "".join(text for text, _ in filled)
+    revealed = "".join(text for text, _ in filled)
+    return StandIn(revealed) if UNKNOWN_HOLE in pieces else revealed
 
 
 def _reveal(value: Json, render: Render | None, path: FieldPath, secrets: Mapping[SecretRef, str]) -> Json:

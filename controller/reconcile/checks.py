@@ -43,6 +43,8 @@ async def check_owner(
     kind: OwnerKind, body: JsonObject, templates: Templates, actions: Actions
 ) -> StackSpec | OperationSpec:
     spec = parse_owner(kind, body)
+    if isinstance(spec, StackSpec):
+        await check_nothing_waits_on_time(spec, templates)
     await check_parsed(spec, body, templates, actions)
     return spec
 
@@ -68,6 +70,23 @@ async def check_parsed(
                     )
     with at("outputs"):
         await templates.value(spec.outputs, scope)
+
+
+async def check_nothing_waits_on_time(spec: StackSpec, templates: Templates) -> None:
+    """A Stack that takes `startedAt` for a clock would stay Ready, and never do the work again."""
+    for position, step in enumerate(spec.steps):
+        deciders = {
+            ("when",): step.when,
+            ("forEach",): step.for_each and [step.for_each.items, step.for_each.key],
+            ("once", "per"): step.once and step.once.per,
+        }
+        for path, template in deciders.items():
+            with at("steps", position, *path):
+                if template and "startedAt" in await templates.roots(template):
+                    raise Invalid(
+                        "startedAt never moves, so it cannot make a step run again or later. For work on a "
+                        "schedule, have a CronJob apply an Operation with the date in its name"
+                    )
 
 
 async def _check_steps(steps: Sequence[Step], templates: Templates) -> None:

@@ -16,6 +16,7 @@ from controller.cluster.client import Cluster, Rejected
 from controller.cluster.secrets import Secret, read_secret, try_creating_secret, write_secret
 from controller.expressions.evaluator import Scope
 from controller.expressions.judge import Judge
+from controller.expressions.sealed import has_unknown
 from controller.reconcile.backlog import Answer, SecretValues
 from controller.reconcile.visit import Visit
 
@@ -84,6 +85,17 @@ async def hide_stored(
         value = stored.decode(errors="replace")
         if key in secret_outputs["data"] and _is_sensitive(secret_outputs["data"][key], value, outputs, ref):
             visit.access.redactor.add(value)
+
+
+async def lack_of_secret(visit: Visit, secret_outputs: SecretOutputs | None) -> str | None:
+    """What is missing of a Secret that a step declares and has had its one chance to write."""
+    if secret_outputs is None or has_unknown(secret_outputs.name):
+        return None
+    secret = await visit.access.secret(secret_outputs.name)
+    if secret is None:
+        return f"its Secret {secret_outputs.name} is missing"
+    lacking = sorted(secret_outputs.data.keys() - secret.data.keys())
+    return f"its Secret {secret.name} has no {', '.join(lacking)}" if lacking else None
 
 
 async def gather(

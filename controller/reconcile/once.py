@@ -13,7 +13,7 @@ from controller.engine.machine import advance
 from controller.engine.outcomes import Absent, Unavailable
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.sealed import effect_fields, has_unknown
-from controller.reconcile import keeping
+from controller.reconcile import earlier_values, keeping
 from controller.reconcile.calls import perform
 from controller.reconcile.reports import Proposal, Report, advice, label, of_run, renamed_conflict
 from controller.reconcile.targets import Target
@@ -54,7 +54,9 @@ async def take_once_turn(visit: Visit, trail: Trail, turn: Turn, once: Once) -> 
     if per is UNKNOWN:
         return Report(turn.slot, State.PENDING, proposal=Proposal("unknown"))
     slot = Slot(turn.step.name, turn.item, None if once.per is None else keys.per_label(per))
-    return await _OnceTurn(visit, trail, turn, once, visit.journal[slot]).take()
+    report = await earlier_values.send_wanted(visit, trail, slot)
+    report = report or await _OnceTurn(visit, trail, turn, once, visit.journal[slot]).take()
+    return replace(report, earlier=earlier_values.reports_beside(visit, trail, report.slot, slot))
 
 
 class _OnceTurn:
@@ -66,10 +68,25 @@ class _OnceTurn:
         self._record = record
 
     async def take(self) -> Report:
+        visit, report = self._visit, await self._take()
+        if not report.is_finished or report.proposal:
+            return report
+        self._record = visit.journal[report.slot]
+        assert self._record.run is not None
+        scope = self._turn.scope_at(self._record.run.started_at)
+        secret_outputs = await render_secret_outputs(visit.services.templates, self._turn.step, scope)
+        if (lack := await keeping.lack_of_secret(visit, secret_outputs)) is None:
+            return report
+        if visit.requests.take(self._record, "retry"):
+            return await self._start_next_round()
+        fix = advice(visit.owner, report.slot, "--retry (run the step again, for a new one)")
+        return Report(
+            report.slot, State.CONFLICT, f"done, but {lack}. Put it there, or: {fix}", Phase.CONFLICT
+        )
+
+    async def _take(self) -> Report:
         visit, record, run = self._visit, self._record, self._record.run
-        # What an Operation's step says can change only when a retry redoes the steps before it.
-        is_fixed = visit.owner.kind == "Operation" and visit.journal.header.retried_at is None
-        if run and run.state is not State.PENDING and is_fixed:
+        if run and run.state is not State.PENDING and visit.has_fixed_steps:
             return of_run(visit.owner, record)
         fresh = await self._fresh(run.started_at if run else visit.now)
         if run is None:
@@ -78,8 +95,7 @@ class _OnceTurn:
             return Report(record.slot, run.state, proposal=Proposal("unknown"))
         if run.state is State.DONE:
             return await self._again(run, fresh)
-        is_edited = run.revision != fresh.revision and visit.owner.kind == "Stack"
-        if run.state is not State.PENDING and not is_edited:
+        if run.state is not State.PENDING and run.revision == fresh.revision:
             return of_run(visit.owner, record)
         if run.state is State.FAILED:
             return await self._start_next_round()

@@ -11,23 +11,55 @@ from controller.api.problems import Invalid
 from controller.api.receipt import End, Failure, Slot
 from controller.api.status import Phase, State
 from controller.engine import records
-from controller.reconcile.reports import Report, Summary, advice, earliest, gravest, label, summarise
+from controller.reconcile.reports import (
+    Report,
+    Summary,
+    advice,
+    earliest,
+    edit_waits,
+    gravest,
+    label,
+    summarise,
+)
 from controller.reconcile.settle import resolve_settled
 from controller.reconcile.undo import undo
 from controller.reconcile.visit import Visit
 from controller.reconcile.walk import Walk
 
 
-def conflict_with_receipt(visit: Visit) -> Summary | None:
+def _changed_field(visit: Visit) -> str | None:
     """The Receipt's hashes decide, because schema rules miss some edits and every re-creation."""
-    header, owner = visit.journal.header, visit.owner
-    for name, value in visit.spec_hashes.items():
-        if getattr(header, name) not in ("", value):
-            message = (
-                f"an Operation of this name already ran with other {name.removesuffix('_hash')}, so nothing "
-                f"was sent. Use a new name, or to run this one as well: fixpoint forget {owner.argument}"
-            )
-            return Summary(Phase.CONFLICT, message, stalled=True)
+    header = visit.journal.header
+    changed = (name for name, value in visit.spec_hashes.items() if getattr(header, name) not in ("", value))
+    return next((name.removesuffix("_hash") for name in changed), None)
+
+
+def is_edited(visit: Visit) -> bool:
+    """Whether the spec has changed, and the Operation is one that may go on with it."""
+    header = visit.journal.header
+    # Another message with the same key is no edit.
+    if not _changed_field(visit) or visit.subject.annotations.get(DELIVERY) != header.delivery:
+        return False
+    if header.end:
+        return header.end.phase is Phase.FAILED
+    return header.failure is None and (header.is_editable or header.retried_at is not None)
+
+
+def take_up_edit(visit: Visit) -> Summary | None:
+    """None if the Operation can go on with its spec as it is now."""
+    if (field := _changed_field(visit)) is None:
+        return None
+    if not is_edited(visit):
+        message = (
+            f"an Operation of this name already ran with other {field}, so nothing was sent. Put them back, "
+            "or to run every step, also those that it finished, use a new name or: "
+            f"fixpoint forget {visit.owner.argument}"
+        )
+        return Summary(Phase.CONFLICT, message, stalled=True)
+    if held := edit_waits(visit.unsettled.values()):
+        return held
+    visit.journal.amend(**visit.spec_hashes)
+    _start_again(visit)
     return None
 
 
@@ -92,9 +124,11 @@ async def _go_forward(visit: Visit, spec: OperationSpec) -> Summary | None:
         journal.amend(failure=Failure(step=worst.slot.step, item=worst.slot.item, message=message))
         return None
     if summary.phase is Phase.INVALID:
-        # Its steps cannot be edited.
         giving_up = advice(visit.owner, worst.slot, "--fail")
-        summary = replace(summary, message=f"{summary.message}. To give up and undo: {giving_up}")
+        way_out = f"Edit the Operation, and its finished steps stay done. To give up and undo: {giving_up}"
+        summary = replace(summary, message=f"{summary.message}. {way_out}")
+    if summary.phase in (Phase.INVALID, Phase.CONFLICT):
+        (journal.amend if journal.receipt else journal.amend_with_next_write)(is_editable=True)
     return _still_going(summary, deadline)
 
 
@@ -130,7 +164,10 @@ def _ended(visit: Visit) -> Summary:
     if failure is None:
         return Summary(end.phase, outputs=end.outputs, ended_at=end.at)
     slot = Slot(failure.step, failure.item)
-    message = f"{failure.message}. To run the Operation again: {advice(visit.owner, slot, '--retry')}"
+    message = (
+        f"{failure.message}. To run the failed and undone steps again, edit the Operation or: "
+        + advice(visit.owner, slot, "--retry")
+    )
     own = [r for r in visit.journal.of_step(slot.step) if r.item == slot.item]
     notes = (
         []

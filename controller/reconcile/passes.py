@@ -84,8 +84,7 @@ async def _work(visit: Visit) -> Summary | None:
     if visit.journal.receipt is None and not visit.journal.is_staged and history.shows_history(subject.body):
         return _awaiting_receipt(visit)
     # A finished Operation has nothing left to hold back, unless it is asked to run again.
-    is_over = visit.journal.header.end is not None and visit.requests.resolution is None
-    if visit.raw_spec.get("suspend") and not is_over:
+    if visit.raw_spec.get("suspend") and not (_is_over(visit) and visit.requests.resolution is None):
         visit.requests.postpone(RESOLVE)
         return Summary(Phase.SUSPENDED, "no calls are made until spec.suspend is unset")
 
@@ -96,10 +95,14 @@ async def _work(visit: Visit) -> Summary | None:
         return _halted(visit, Summary(Phase.INVALID, error.naming_step(visit.raw_spec), stalled=True))
     if isinstance(spec, StackSpec):
         return await stack.converge(visit, spec)
-    if conflict := operation.conflict_with_receipt(visit):
-        return _halted(visit, conflict)
+    if held := operation.take_up_edit(visit):
+        return _halted(visit, held)
     operation.open_receipt(visit, spec)
     return await operation.run_to_end(visit, spec)
+
+
+def _is_over(visit: Visit) -> bool:
+    return visit.journal.header.end is not None and not operation.is_edited(visit)
 
 
 def _awaiting_receipt(visit: Visit) -> Summary:
@@ -109,7 +112,7 @@ def _awaiting_receipt(visit: Visit) -> Summary:
     message = (
         f"waiting for Receipt {owner.receipt_name}: this {owner.kind} has run before, and without its "
         "Receipt it could repeat an effect. Restore the Receipt, or "
-        f"to start over with new keys: fixpoint forget {owner.argument}"
+        f"to run every step again with new keys: fixpoint forget {owner.argument}"
     )
     return Summary(Phase.RUNNING, message, again_at=visit.now + visit.patient_delay(2), keeps_steps=True)
 
@@ -125,8 +128,10 @@ def _halted(visit: Visit, summary: Summary) -> Summary:
 async def valid_spec(visit: Visit) -> StackSpec | OperationSpec:
     body, services, journal = visit.subject.body, visit.services, visit.journal
     spec = checks.parse_owner(visit.owner.kind, body)
+    if isinstance(spec, StackSpec):
+        await checks.check_nothing_waits_on_time(spec, services.templates)
     # An Operation that is over replays its end, whatever checks a later release adds.
-    if journal.header.end or _has_passed_checks(visit):
+    if _is_over(visit) or _has_passed_checks(visit):
         return spec
     if not history.is_dead_letter(body) or journal.receipt is not None:
         await checks.check_parsed(spec, body, services.templates, services.actions)

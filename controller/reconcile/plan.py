@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from controller.actions.protocol import Difference
 from controller.api.base import Json, JsonObject
-from controller.api.names import Owner
+from controller.api.names import DELIVERY, Owner
 from controller.api.owners import StackSpec
 from controller.api.problems import Invalid
 from controller.api.status import Guard, Phase, State
@@ -49,18 +49,22 @@ async def plan(services: Services, owner: Owner, body: JsonObject) -> list[Plann
     except Invalid as error:
         return _overall("error", error.naming_step(body.get("spec")))
     live = await Object.read(services.cluster, *owner)
+    if live and DELIVERY in live.annotations:
+        # An apply leaves it in place.
+        annotations = {DELIVERY: live.annotations[DELIVERY]} | (body["metadata"].get("annotations") or {})
+        body["metadata"]["annotations"] = annotations
     if live and journal.receipt is None and history.shows_history(live.body):
         return _overall("blocked", f"waiting for Receipt {owner.receipt_name}")
     if spec.suspend:
         return _overall("skip", "suspended")
     visit = Visit(services, Object(services.cluster, owner.kind, body), journal, Backlog(), read_only=True)
-    if owner.kind == "Operation" and (conflict := operation.conflict_with_receipt(visit)):
-        return _overall("conflict", conflict.message)
+    cleanup.weaken_policies(visit)
+    await settle(visit)
+    if owner.kind == "Operation" and (held := operation.take_up_edit(visit)):
+        return _overall("conflict" if held.phase is Phase.CONFLICT else "blocked", held.message)
     if failure := journal.header.failure:
         return _overall("blocked", f"this Operation failed at step {failure.step}: {failure.message}")
 
-    cleanup.weaken_policies(visit)
-    await settle(visit)
     walk = Walk(visit, spec)
     await walk.run()
     reports = walk.reports + [r for r in visit.unsettled.values() if r.slot.step not in walk.steps]

@@ -1,7 +1,8 @@
 """What a pass finds out about each step, and about the owner as a whole."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from controller.actions.protocol import Difference
@@ -36,6 +37,7 @@ class Report:
     again_at: float | None = None
     outputs: JsonObject | None = None
     proposal: Proposal | None = None
+    earlier: Sequence["Report"] = ()  # the values of `per` that the step has moved on from unfinished
 
     @property
     def is_finished(self) -> bool:
@@ -76,7 +78,7 @@ def label(slot: Slot) -> str:
 
 def advice(owner: Owner, slot: Slot, options: str) -> str:
     # Brackets and most other characters of an item's key mean something to a shell.
-    step = slot.step if slot.item is None else "'" + label(slot).replace("'", "'\\''") + "'"
+    step = shlex.quote(label(slot))
     return f"fixpoint resolve {owner.kind.lower()}/{owner.name} {step} -n {owner.namespace} {options}"
 
 
@@ -158,6 +160,13 @@ def summarise(reports: Sequence[Report], working: Phase, steps: Mapping[str, Ste
         again_at=earliest(*(report.again_at for report in reports)),
         steps=steps,
     )
+
+
+def edit_waits(unsettled: Iterable[Report]) -> Summary | None:
+    """No edit takes effect while a call is in doubt."""
+    reports = list(unsettled)
+    held = summarise(reports, Phase.RUNNING, {})
+    return held and replace(held, message=f"the edit waits for {held.message}", notes=reports)
 
 
 def renamed_conflict(owner: Owner, slot: Slot, twin: Record, options: str) -> Report:

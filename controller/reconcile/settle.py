@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 from controller.api.names import RESOLVE
-from controller.api.receipt import Record
+from controller.api.receipt import Record, Run
 from controller.api.status import State
-from controller.engine import records
+from controller.engine import keys, records, runs
 from controller.engine.events import Resolved, Wait
 from controller.engine.machine import advance
 from controller.reconcile.calls import perform
@@ -39,7 +39,8 @@ async def _settle(visit: Visit, record: Record, side: records.Side) -> Report:
             visit.requests.postpone(RESOLVE)
             return Report(record.slot, run.state, command.message, again_at=command.until)
         visit.log(record.slot, f"resolved with --{resolution.verdict}", run.key)
-        visit.journal.put(records.with_run(record, side, run))
+        is_wanted = resolution.verdict == "retry" and records.has_per_value(record)
+        visit.journal.put(records.with_run(record.but(is_wanted=is_wanted), side, run))
     if run.state is not State.STARTED or visit.read_only:
         return of_run(visit.owner, record.but(**{side: run}), side)
     return await perform(visit, record, side, run)
@@ -49,7 +50,7 @@ def resolve_settled(visit: Visit) -> bool:
     """Act on a resolution for a run that is not in doubt, unless that needs the rendered step."""
     for record in visit.journal if visit.requests.resolution else ():
         asked = visit.requests.resolution_of(record)
-        if asked and (resolved := _resolved(record, Resolved(asked.verdict, asked.outputs), visit.now)):
+        if asked and (resolved := _resolved(visit, record, Resolved(asked.verdict, asked.outputs))):
             visit.requests.take(record, asked.verdict)
             visit.log(record.slot, f"resolved with --{asked.verdict}")
             visit.journal.put(resolved)
@@ -57,7 +58,8 @@ def resolve_settled(visit: Visit) -> bool:
     return False
 
 
-def _resolved(record: Record, event: Resolved, now: float) -> Record | None:
+def _resolved(visit: Visit, record: Record, event: Resolved) -> Record | None:
+    now = visit.now
     if (undo := record.undo) and undo.state is not State.DONE:
         return _undo_resolved(record, event, now)
     run = record.run
@@ -69,10 +71,21 @@ def _resolved(record: Record, event: Resolved, now: float) -> Record | None:
     if event.verdict == "done" and not run.converges:
         return records.with_run(record, "run", advance(run, event, now)[0])
     if event.verdict == "retry" and run.state is State.PENDING:
-        return record.but(run=run.but(retry_at=None))
+        return record.but(run=run.but(retry_at=None), is_wanted=records.has_per_value(record))
     if event.verdict == "retry":
-        return records.next_round(record)
+        return _next_round(visit, record, run)
+    if event.verdict == "fail" and records.is_left_undone(record):
+        return record.but(run=runs.declared_failed(run, now))
     return None
+
+
+def _next_round(visit: Visit, record: Record, failed: Run) -> Record:
+    record = records.next_round(record)
+    if not records.has_per_value(record):
+        return record
+    # The step may have moved on to another value, and so never render this one again.
+    key = keys.step_key(visit.services.key_scope, visit.owner, record.slot, record.round)
+    return record.but(run=runs.again(failed, key, visit.now), is_wanted=True)
 
 
 def _undo_resolved(record: Record, event: Resolved, now: float) -> Record | None:

@@ -9,8 +9,8 @@ from controller.api.problems import Invalid
 from controller.api.receipt import Slot
 from controller.api.status import Phase, State
 from controller.engine import records
-from controller.reconcile import cleanup
-from controller.reconcile.reports import Summary, earliest, summarise
+from controller.reconcile import cleanup, earlier_values
+from controller.reconcile.reports import Summary, earliest, edit_waits, summarise
 from controller.reconcile.settle import resolve_settled, settle
 from controller.reconcile.visit import Visit
 from controller.reconcile.walk import Walk
@@ -29,8 +29,8 @@ async def converge(visit: Visit, spec: StackSpec) -> Summary:
 
 async def _converge(visit: Visit, spec: StackSpec) -> Summary:
     unsettled = list(visit.unsettled.values())
-    if not visit.is_as_recorded and (held := summarise(unsettled, Phase.RUNNING, {})):
-        return replace(held, message=f"the edit waits for {held.message}", notes=unsettled)
+    if not visit.is_as_recorded and (held := edit_waits(unsettled)):
+        return held
     visit.journal.amend_with_next_write(**visit.spec_hashes)
     resolve_settled(visit)
 
@@ -42,7 +42,8 @@ async def _converge(visit: Visit, spec: StackSpec) -> Summary:
     except Invalid as error:
         return walk.invalid(str(error))
     blocked = await cleanup.clean_up(visit, named_slots(walk))
-    summary = summarise(blocked, Phase.RUNNING, walk.steps) or Summary(Phase.READY, steps=walk.steps)
+    ready = Summary(Phase.READY, earlier_values.summary_of(walk.reports), steps=walk.steps)
+    summary = summarise(blocked, Phase.RUNNING, walk.steps) or ready
     return replace(summary, outputs=outputs, notes=blocked)
 
 

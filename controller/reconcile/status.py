@@ -98,7 +98,8 @@ def _steps(visit: Visit, summary: Summary) -> list[JsonObject]:
             by_item[None] = Report(
                 Slot(name), State.SKIPPED if summary.phase is Phase.SUCCEEDED else State.PENDING
             )
-        entry = _step(visit.journal, StepReport(name, list(by_item.values())))
+        step = StepReport(name, list(by_item.values()))
+        entry = _step(visit.journal, step) | _beside_progress(visit.journal, step)
         if "outputs" in entry and (room := room - size_of(entry["outputs"])) < 0:
             del entry["outputs"]
         entries.append(entry)
@@ -133,6 +134,18 @@ def _step(journal: Journal, step: StepReport) -> JsonObject:
         message=", ".join(f"{count} {state}" for state, count in sorted(counts.items())) or "no items",
         outputs={r.slot.item: r.outputs for r in step.reports if r.outputs and r.slot.item is not None},
         items=[_progress(journal, str(report.slot.item), report) for report in open_items[:MOST_ITEMS_SHOWN]],
+    )
+
+
+def _beside_progress(journal: Journal, step: StepReport) -> JsonObject:
+    earlier = [each for report in step.reports for each in report.earlier]
+    return _without_empty(
+        leftUndone=len(earlier) or None,
+        earlier=[
+            _progress(journal, str(report.slot.per), report) | _without_empty(item=report.slot.item)
+            for report in earlier[:MOST_ITEMS_SHOWN]
+        ],
+        adopted=any((thing := journal[report.slot].thing) and thing.found for report in step.reports) or None,
     )
 
 

@@ -13,6 +13,8 @@ class Trail:
     def __init__(self) -> None:
         # Records of steps and items that the spec no longer has, by the fingerprint of what they did.
         self.vanished: dict[str, Record] = {}
+        # By step and item, the values of `per` that have been tried and are not done.
+        self.unfinished_values: dict[tuple[str, str | None], list[Slot]] = {}
         self._stateful: dict[str, dict[str | None, Record]] = {}
         self._claims: dict[tuple[str, ...], Slot] = {}
 

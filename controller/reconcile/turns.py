@@ -71,7 +71,7 @@ async def turns_of(templates: Templates, step: Step, position: int, scope: Scope
         items = await _items_by_key(templates, step.for_each.items, step.for_each.key, scope)
     if items is None:
         return [Turn(step, position, None, scope, None)]
-    scopes = {key: {**scope, "item": item} for key, item in sorted(items.items())}
+    scopes = {key: {**scope, "item": item} for key, item in items.items()}
     return [Turn(step, position, key, scope, await wanted(scope)) for key, scope in scopes.items()]
 
 

@@ -62,10 +62,10 @@ def _is_over(record: Record) -> bool:
 
 
 def _turns_for(due: dict[str | None, Record], turns: list[Turn]) -> list[Turn]:
-    by_item = {turn.item: turn for turn in turns}
-    if lost := [item for item in due if item not in by_item]:
+    listed = {turn.item for turn in turns}
+    if lost := [item for item in due if item not in listed]:
         raise Invalid(f"forEach no longer yields the item {lost[0]!r}, so it cannot be undone")
-    return [by_item[item] for item in due]
+    return [turn for turn in reversed(turns) if turn.item in due]
 
 
 async def _undo_turn(visit: Visit, action: Action, due: dict[str | None, Record], turn: Turn) -> Report:

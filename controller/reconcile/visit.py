@@ -95,6 +95,11 @@ class Visit:
         return all(getattr(self.journal.header, name) == value for name, value in self.spec_hashes.items())
 
     @property
+    def has_fixed_steps(self) -> bool:
+        """What an Operation's steps say can change only once it has been retried or edited."""
+        return self.owner.kind == "Operation" and self.journal.header.retried_at is None
+
+    @property
     def service_account(self) -> str:
         return str(self.raw_spec.get("serviceAccountName", "default"))
 

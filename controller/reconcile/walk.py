@@ -12,6 +12,7 @@ from controller.api.receipt import Record, Slot
 from controller.api.status import Phase, State
 from controller.api.steps import Action, Ensure, Step
 from controller.cluster.secrets import is_name
+from controller.engine import records
 from controller.expressions.evaluator import UNKNOWN
 from controller.reconcile.ensure.turn import take_ensure_turn
 from controller.reconcile.once import take_once_turn
@@ -40,6 +41,8 @@ class Walk:
     async def run(self) -> Summary | None:
         """None once every step is finished. A read-only walk goes on past those that are not."""
         self._carry_over_renames()
+        for record in filter(records.is_left_undone, self.visit.journal):
+            self.trail.unfinished_values.setdefault((record.step, record.item), []).append(record.slot)
         forms = {step.name: _form_of(step) for step in self.spec.steps}
         self._note_vanished(lambda record: forms.get(record.step) != _recorded_form(record))
         for position, step in enumerate(self.spec.steps):
@@ -82,7 +85,7 @@ class Walk:
                 journal.put(Record(step=old.step, item=old.item, per=old.per, round=old.round + 1))
 
     def _note_vanished(self, has_vanished: Callable[[Record], bool]) -> None:
-        if self.visit.owner.kind == "Operation":
+        if self.visit.has_fixed_steps:
             return
         for record in self.visit.journal:
             done = record.run.fingerprint if record.run and record.run.state is State.DONE else None
@@ -95,7 +98,7 @@ class Walk:
     async def _note_items_dropped_after(self, position: int) -> None:
         """A new item may have come from a later step's list. One that cannot be listed yet may have any."""
         visit, steps = self.visit, self.spec.steps
-        if self._has_looked_ahead or visit.owner.kind == "Operation":
+        if self._has_looked_ahead or visit.has_fixed_steps:
             return
         self._has_looked_ahead = True
         scope = self.scope | {"steps": {step.name: UNKNOWN for step in steps} | self.scope["steps"]}
@@ -147,9 +150,27 @@ class Walk:
 async def take_turns(
     visit: Visit, action: Action | Ensure, turns: Sequence[Turn], take: Callable[[Turn], Awaitable[Report]]
 ) -> list[Report]:
-    """Items run side by side, as many as their Connection allows, and are held up independently."""
+    """Items start in order and run side by side, as many as their Connection allows, unless serial."""
+    for_each = turns[0].step.for_each if turns else None
+    if for_each and for_each.serial and not visit.read_only:
+        return await _take_one_by_one(visit, turns, take)
     width = await _width(visit, action) if len(turns) > 1 else 1
     return await visit.side_by_side([(turn.slot, partial(take, turn)) for turn in turns], width)
+
+
+async def _take_one_by_one(
+    visit: Visit, turns: Sequence[Turn], take: Callable[[Turn], Awaitable[Report]]
+) -> list[Report]:
+    reports: list[Report] = []
+    for index, turn in enumerate(turns):
+        reports += await visit.side_by_side([(turn.slot, partial(take, turn))])
+        if not (last := reports[-1]).is_finished:
+            # They share its stall: nothing else will move them on.
+            message = f"waiting for item {turn.item}"
+            return reports + [
+                Report(each.slot, State.PENDING, message, last.stall) for each in turns[index + 1 :]
+            ]
+    return reports
 
 
 async def _width(visit: Visit, action: Action | Ensure) -> int:

@@ -6,33 +6,24 @@ from controller.actions.http.judging import DEFAULT_ID, CannotTell, holds, id_of
 from controller.actions.http.session import Session
 from controller.actions.protocol import Context, Difference, Present
 from controller.api.base import Json, JsonObject
-from controller.api.canonical import canonical
 from controller.api.http import HttpResource
 from controller.engine.outcomes import Absent
-from controller.expressions.sealed import UNKNOWN_TEXT
+from controller.expressions.sealed import has_stand_in
 
 
 def id_in_lookup(spec: HttpResource) -> str:
     return (spec.lookup and spec.lookup.id) or (spec.create and spec.create.id) or DEFAULT_ID
 
 
-def _lacks_id(*revealed: Json) -> bool:
-    return UNKNOWN_TEXT in canonical(revealed)
-
-
-def _writes_lack_id(spec: HttpResource) -> bool:
-    return _lacks_id(*(write.wire() for write in (spec.update, spec.delete) if write))
-
-
 async def observe(spec: HttpResource, ref: JsonObject | None, context: Context) -> Absent | Present:
     """Raises CannotTell."""
     session = await Session.open(context, spec.headers)
-    has_path = not _lacks_id(spec.path, spec.query)
+    has_path = not has_stand_in([spec.path, spec.query])
     at_path = None
     if has_path:
         at_path = await read(session, session.url(spec.path, spec.query), spec.observed, spec.gone_when)
     if isinstance(at_path, Match):
-        if (ref is None and _writes_lack_id(spec)) or (ref and ref.get("readByName")):
+        if (ref is None and has_stand_in([spec.update, spec.delete])) or (ref and ref.get("readByName")):
             # The path holds a name and the writes need the id, which changes if the thing is replaced.
             found_id = await id_of(context, "lookup.id", id_in_lookup(spec), at_path.variables())
             ref = {"id": found_id, "readByName": True}

@@ -14,7 +14,6 @@ from controller.actions.sql.access import (
     without_default_database,
     without_fragments,
 )
-from controller.actions.sql.checks import is_unknown
 from controller.api.base import Json, JsonObject
 from controller.api.limits import MAX_ITEMS
 from controller.api.names import Owner
@@ -24,7 +23,7 @@ from controller.connections.link import Link
 from controller.connections.sql import DatabaseError
 from controller.engine.outcomes import Absent
 from controller.expressions.redaction import REDACTED
-from controller.expressions.sealed import display, has_unknown, seal, secret_refs
+from controller.expressions.sealed import display, has_unknown, is_pending, seal, secret_refs
 
 
 class EnsureRows(Resource[RowsResource]):
@@ -42,9 +41,9 @@ class EnsureRows(Resource[RowsResource]):
     def check(self, spec: RowsResource, deletes: bool) -> None:
         if len(set(spec.key)) < len(spec.key):
             raise Invalid("names a column twice", ("key",))
-        if spec.version_column in spec.key and not is_unknown(spec.version_column):
+        if spec.version_column in spec.key and not is_pending(spec.version_column):
             raise Invalid("cannot be a part of the key", ("versionColumn",))
-        if is_unknown(spec.values):
+        if is_pending(spec.values):
             return
         if not isinstance(spec.values, list):
             raise Invalid("must be a list of rows", ("values",))
@@ -110,7 +109,7 @@ class EnsureRows(Resource[RowsResource]):
 
 def _check_row(row: Json, spec: RowsResource, path: tuple[str, int]) -> bool:
     """Whether its key is known yet."""
-    if is_unknown(row):
+    if is_pending(row):
         return False
     if not isinstance(row, dict):
         raise Invalid("must be a map from column to value", path)

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from controller.api.base import Json, JsonObject
+from controller.api.base import JsonObject
 from controller.api.problems import FieldPath, Invalid
 from controller.api.sql import Statement
 from controller.connections.sql.errors import NEEDS_NO_TRANSACTION
 from controller.connections.sql.lexer import SYNTAXES, Kind, Syntax
 from controller.connections.sql.rendering import render
 from controller.connections.sql.script import Command, commands_of
-from controller.expressions.sealed import UNKNOWN_TEXT, has_unknown
+from controller.expressions.sealed import is_pending
 
 T = TypeVar("T")
 
@@ -27,23 +27,17 @@ class Script:
     expect_rows: int | None = None
 
 
-def is_unknown(value: Json) -> bool:
-    return isinstance(value, str) and (
-        value == UNKNOWN_TEXT or (value.startswith("${u") and has_unknown(value))
-    )
-
-
 def script_of(statement: Statement, syntax: Syntax, in_transaction: bool, path: FieldPath = ()) -> Script:
     params, expected = statement.params, statement.expect_rows
-    if not (params is None or isinstance(params, dict) or is_unknown(params)):
+    if not (params is None or isinstance(params, dict) or is_pending(params)):
         raise Invalid("params must be a map from name to value", path)
-    if not (expected is None or is_unknown(expected) or (type(expected) is int and expected >= 0)):
+    if not (expected is None or is_pending(expected) or (type(expected) is int and expected >= 0)):
         raise Invalid("expectRows must be a whole number, 0 or more", path)
     try:
         commands = commands_of(statement.sql, syntax)
         for command in commands:
             names = {token.text[1:]: None for token in command.tokens if token.kind is Kind.PARAMETER}
-            render(command, names if is_unknown(params) else params or {}, lambda value: "?")
+            render(command, names if is_pending(params) else params or {}, lambda value: "?")
             if in_transaction:
                 _check_stays_in_transaction(command)
     except Invalid as problem:

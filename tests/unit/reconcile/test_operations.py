@@ -111,7 +111,7 @@ def test_forget_starts_over_with_new_keys_but_not_after_a_restore(world):
 def test_the_receipt_outlives_the_operation_until_its_retention(world):
     order = run(world, once("charge"), ttlAfterSuccess="1m", retention="1h", seconds=120)
     assert world.api.get("Operation", "order") is None
-    world.run(3400)
+    world.run(3500)
     assert world.receipt(order)
     world.run(100)
     assert world.receipt(order) is None
