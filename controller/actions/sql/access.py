@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from controller.actions.protocol import Attempt, Context
@@ -13,8 +13,9 @@ from controller.api.sql import InDatabase
 from controller.connections.link import Link
 from controller.connections.sql import DatabaseError, open_session
 from controller.connections.sql.address import Address, address_of
-from controller.connections.sql.errors import Fault
+from controller.connections.sql.errors import Fault, Trace
 from controller.connections.sql.pool import database_of
+from controller.connections.sql.script import Command
 from controller.connections.sql.session import Session
 from controller.engine.outcomes import NotYet, Refused, Unavailable, Unknown
 from controller.expressions.redaction import REDACTED
@@ -58,8 +59,21 @@ async def session_for(
     except Invalid as problem:
         raise DatabaseError(Fault.BUSY, str(problem)) from None  # the Connection can be mended
     context.redactor.add(address.password)
-    async with open_session(context.link, step.database, deadline, read_only) as session:
-        yield session
+    commands: list[Command] = []
+    try:
+        async with open_session(context.link, step.database, deadline, read_only) as session:
+            commands = session.commands_run
+            yield session
+    except DatabaseError as error:
+        if commands and error.trace is Trace.UNCONFIRMED and not error.may_have_committed:
+            # With no word on the rollback, only the catalog can say that it left nothing.
+            with suppress(DatabaseError):
+                async with open_session(context.link, step.database, deadline, read_only=True) as other:
+                    tables = await other.tables_that_could_keep_a_trace(commands)
+                error.trace = Trace.SOME if tables else Trace.NONE
+                if tables:
+                    error.args = (f"{error}; it may have written to {', '.join(tables)}",)
+        raise
 
 
 @asynccontextmanager
@@ -78,8 +92,12 @@ def outcome_of(failure: Failure, context: Context) -> NotYet | Refused | Unknown
     message = context.redactor.redact(str(failure))[:_LONGEST_MESSAGE]
     if isinstance(failure, Invalid):
         return Refused(message)
+    if failure.trace is Trace.SOME:
+        return Unknown(f"failed, and a part of it could not be rolled back: {message}", hopeless=True)
     if failure.may_have_committed:
-        return Unknown(f"no answer to a statement that commits: {message}")
+        return Unknown(f"a statement that commits was not confirmed: {message}")
+    if failure.trace is Trace.UNCONFIRMED:
+        return Unknown(f"failed, and the server did not confirm the rollback: {message}")
     return NotYet(message) if failure.may_pass else Refused(message)
 
 

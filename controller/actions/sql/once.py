@@ -24,7 +24,7 @@ from controller.connections.sql import DatabaseError
 from controller.connections.sql.errors import NEEDS_NO_TRANSACTION, Fault
 from controller.connections.sql.lexer import SYNTAXES
 from controller.connections.sql.session import Session
-from controller.engine.outcomes import Absent, Clash, Done, Finding, NotYet, Outcome, Refused
+from controller.engine.outcomes import Absent, Clash, Done, Finding, NotYet, Outcome, Refused, Unknown
 
 PRUNE_EVERY = 60.0
 _PRUNE_SHARE_OF_TIMEOUT = 0.1
@@ -130,6 +130,11 @@ class _LedgeredCall:
         await session.act_as(self._call.role)
         if tables := await session.tables_that_cannot_roll_back(commands):
             raise Invalid(f"a write to {', '.join(tables)} cannot be rolled back. {NEEDS_NO_TRANSACTION}")
+        # The row was free, so no earlier attempt committed. But nobody heard what its rollback left.
+        if self._attempt.in_doubt and (tables := await session.tables_that_could_keep_a_trace(commands)):
+            await session.rollback()
+            message = f"an earlier attempt was cut off, and may have written to {', '.join(tables)}"
+            return Unknown(f"{message}, which cannot roll back", hopeless=True)
         answer = {"result": await Runner(self._context).run(session, scripts)}
         await session.restore()
         kept = await self._attempt.keep(answer)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
 
 from controller.actions.protocol import Context
 from controller.actions.sql.access import Failure, outcome_of, secrets_among, without_fragments
@@ -20,6 +21,8 @@ from controller.expressions.sealed import Literal
 _BEFORE_A_PASSWORD = {"PASSWORD", "IDENTIFIED"}
 # A single statement meets these before it has done any work.
 _AT_THE_START = (Fault.MALFORMED, Fault.DENIED, Fault.NO_TABLE, Fault.NO_OBJECT)
+_BEFORE_A_LIST = (Fault.MALFORMED, Fault.DENIED)
+_RUN_OTHERS = ("CALL", "DO", "EXECUTE", "BEGIN", "IF")
 _ENDS_A_TRANSACTION = re.compile(r"\b(commit|rollback|call)\b", re.IGNORECASE)
 
 
@@ -37,10 +40,19 @@ def commands_in(scripts: Sequence[Script]) -> list[Command]:
 def may_stop_halfway(command: Command) -> bool:
     """Whether, outside a transaction, it can fail and still leave something behind."""
     if command.syntax.family == "mysql":
-        return command.verb in ("CALL", "EXECUTE", "IF") or command.starts_with("BEGIN", "NOT")
+        is_compound = command.verb in ("CALL", "EXECUTE", "IF") or command.starts_with("BEGIN", "NOT")
+        return is_compound or command.starts_with("CREATE", "OR", "REPLACE", "TABLE") or _has_a_list(command)
     if command.verb == "DO":
         return any(_ENDS_A_TRANSACTION.search(token.text) for token in command.tokens)
     return command.verb == "CALL" or "CONCURRENTLY" in command.words
+
+
+def _has_a_list(command: Command) -> bool:
+    """MySQL works through a list of tables or accounts, and keeps the part that succeeded."""
+    words = command.words
+    if command.verb in ("GRANT", "REVOKE"):
+        return "," in dropwhile(lambda word: word not in ("TO", "FROM"), words)
+    return "," in words and (command.verb == "DROP" or words[1:2] in (["USER"], ["ROLE"]))
 
 
 async def run_hiding_secrets(
@@ -116,8 +128,9 @@ class Runner:
         except DatabaseError as error:
             if commits and error.fault in self._tolerated:
                 return Result(0)
-            never_began = (
-                command.verb not in ("CALL", "DO", "EXECUTE", "BEGIN", "IF") and error.fault in _AT_THE_START
+            is_list = command.syntax.family == "mysql" and _has_a_list(command)
+            never_began = command.verb not in _RUN_OTHERS and error.fault in (
+                _BEFORE_A_LIST if is_list else _AT_THE_START
             )
             if commits and not never_began and (may_stop_halfway(command) or is_unsafe):
                 self.left_something = True

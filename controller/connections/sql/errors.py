@@ -23,6 +23,14 @@ class Fault(Enum):
     REJECTED = auto()
 
 
+class Trace(Enum):
+    """What the server left of work that failed."""
+
+    NONE = auto()
+    UNCONFIRMED = auto()  # it may have tables that cannot roll back, and did not say
+    SOME = auto()
+
+
 class DatabaseError(Exception):
     """One line that holds neither the statement nor its parameters, though it may quote a part of them."""
 
@@ -30,6 +38,7 @@ class DatabaseError(Exception):
         super().__init__(message.strip())
         self.fault = fault
         self.may_have_committed = False
+        self.trace = Trace.NONE
 
     @property
     def is_unanswered(self) -> bool:

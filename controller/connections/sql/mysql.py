@@ -1,24 +1,24 @@
 """MySQL and MariaDB, where many statements commit the open transaction before they even start."""
 
+import asyncio
 import math
 import uuid
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from contextlib import suppress
 from typing import Any
 
 import pymysql
 
 from controller.api.base import Json
 from controller.connections.network import NetworkPolicy
-from controller.connections.sql import mysql_driver
+from controller.connections.sql import mysql_driver, mysql_reach
 from controller.connections.sql.address import Address
-from controller.connections.sql.errors import NEEDS_NO_TRANSACTION, DatabaseError, Fault
-from controller.connections.sql.lexer import Kind, Syntax
+from controller.connections.sql.errors import NEEDS_NO_TRANSACTION, DatabaseError, Fault, Trace
+from controller.connections.sql.lexer import Syntax
 from controller.connections.sql.quoting import quote_name, quote_value
 from controller.connections.sql.rendering import render
 from controller.connections.sql.script import Command
 from controller.connections.sql.session import Result, Session
-from controller.expressions.sealed import Ident
 
 _FAULTS = {
     # Shutdown, network errors, a failed COMMIT, a killed connection; and the client's own codes.
@@ -37,7 +37,8 @@ _FAULTS = {
 _WOULD_COMMIT = (1399, 1400)
 _PREVENTED_BY_OPTION = 1290
 _ACCOUNT_OPERATION_FAILED = 1396
-_END_OF_TARGETS = {"SET", "VALUES", "VALUE", "SELECT", "WHERE", "USING", "JOIN", "("}
+_INCOMPLETE_ROLLBACK = 1196
+_SECONDS_TO_ROLL_BACK = 0.5
 _LONGEST_TIMEOUT = 2_000_000
 
 
@@ -103,9 +104,13 @@ class MysqlSession(Session):
         branch, self._branch = self._branch, None
         if branch is None:
             await self._send(verb)
-        else:
+        elif verb == "COMMIT":
             await self._send(f"XA END {branch}")
-            await self._send(f"XA COMMIT {branch} ONE PHASE" if verb == "COMMIT" else f"XA ROLLBACK {branch}")
+            await self._send(f"XA COMMIT {branch} ONE PHASE")
+        else:
+            with suppress(pymysql.MySQLError):  # a deadlock has ended the branch already
+                await self._send(f"XA END {branch}")
+            await self._send(f"XA ROLLBACK {branch}")
 
     async def _set_timeout(self) -> None:
         left = min(self.seconds_left, _LONGEST_TIMEOUT)
@@ -148,34 +153,42 @@ class MysqlSession(Session):
                 if not await cursor.nextset():
                     return result
 
+    async def commit(self) -> None:
+        try:
+            await super().commit()
+        except DatabaseError as error:
+            # A timeout or a full disk can be reported when the commit is already in the log.
+            error.may_have_committed = True
+            raise
+
+    async def rollback(self) -> None:
+        await super().rollback()
+        if await self._warns_of_a_trace():
+            raise DatabaseError(Fault.REJECTED, "the transaction was rolled back")
+
+    async def _take_back(self) -> Trace:
+        try:
+            with self.explaining():
+                async with asyncio.timeout(self.seconds_left + _SECONDS_TO_ROLL_BACK):
+                    # After a deadlock, or outside a transaction, the warning has come with the error.
+                    if await self._warns_of_a_trace():
+                        return Trace.SOME
+                    await self._end("ROLLBACK")
+                    return Trace.SOME if await self._warns_of_a_trace() else Trace.NONE
+        except (DatabaseError, TimeoutError):
+            return Trace.UNCONFIRMED
+
+    async def _warns_of_a_trace(self) -> bool:
+        return any(code == _INCOMPLETE_ROLLBACK for _, code, _ in (await self.send("SHOW WARNINGS")).rows)
+
     async def tables_that_cannot_roll_back(self, commands: Sequence[Command]) -> list[str]:
-        names = {name for command in commands if command.is_write for name in _names_in_target(command)}
-        if not names:
-            return []
-        listed = ", ".join(quote_value(name, self.syntax) for name in sorted(names))
-        found = await self.send(
-            "SELECT CONCAT(t.table_name, ' (', t.engine, ')') FROM information_schema.tables t"
-            " JOIN information_schema.engines e ON e.engine = t.engine AND e.transactions = 'NO'"
-            f" WHERE t.table_schema IN ({quote_value(self.database, self.syntax)}, {listed})"
-            f" AND t.table_name IN ({listed})"
-        )
-        return [row[0] for row in found.rows]
+        return await mysql_reach.written_directly(self, commands)
+
+    async def tables_that_could_keep_a_trace(self, commands: Sequence[Command]) -> list[str]:
+        return await mysql_reach.within_reach(self, commands)
 
     async def abandon(self) -> None:
         self._driver.close()
-
-
-def _names_in_target(command: Command) -> list[str]:
-    """The words that may name the table which a statement writes to."""
-    names = []
-    for token, hole in takewhile(lambda pair: pair[0].word not in _END_OF_TARGETS, command.with_holes()):
-        if isinstance(hole, Ident):
-            names.append(hole.name)
-        elif token.kind is Kind.NAME:
-            names.append(token.text[1:-1].replace(token.text[0] * 2, token.text[0]))
-        elif token.kind is Kind.WORD and token.word not in (command.verb, "INTO", "FROM"):
-            names.append(token.text)
-    return names
 
 
 SESSION = MysqlSession

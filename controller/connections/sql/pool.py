@@ -17,7 +17,7 @@ from sqlalchemy.util import greenlet_spawn
 from controller.api.problems import Invalid
 from controller.connections.link import Link
 from controller.connections.sql.address import Address, address_of
-from controller.connections.sql.errors import DatabaseError, Fault
+from controller.connections.sql.errors import DatabaseError, Fault, Trace
 from controller.connections.sql.session import Session
 
 # An idle connection takes one of the server's slots, and blocks DROP DATABASE.
@@ -98,8 +98,16 @@ class Pool:
             except TimeoutError as error:
                 await held.__aexit__(TimeoutError, error, None)
                 raise DatabaseError(Fault.BUSY, "timed out while connecting") from None
-            with session.explaining():
-                yield session
+            try:
+                with session.explaining():
+                    yield session
+            except (DatabaseError, Invalid) as failure:
+                if read_only or (trace := await session.take_back()) is Trace.NONE:
+                    raise
+                if isinstance(failure, Invalid):
+                    failure = DatabaseError(Fault.REJECTED, str(failure))
+                failure.trace = trace
+                raise failure from None
 
     @asynccontextmanager
     async def _lend(self, database: str, deadline: float, read_only: bool) -> AsyncIterator[Session]:

@@ -18,7 +18,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from controller.api.base import Json, JsonObject
 from controller.connections.network import NetworkPolicy
 from controller.connections.sql.address import Address
-from controller.connections.sql.errors import DatabaseError, Fault
+from controller.connections.sql.errors import DatabaseError, Fault, Trace
 from controller.connections.sql.lexer import Syntax
 from controller.connections.sql.script import Command
 from controller.connections.sql.values import to_json
@@ -49,7 +49,9 @@ class Session(ABC):
         self.deadline = deadline
         self.is_reusable = True
         self.in_own_transaction = False
+        self.commands_run: list[Command] = []
         self._driver = driver
+        self._has_worked = False
         self._timeout_set_at = 0.0
 
     @staticmethod
@@ -122,11 +124,14 @@ class Session(ABC):
         await self._keep_to_deadline()
         if command.verb in ("SET", "RESET"):
             self._timeout_set_at = 0  # dumps begin by turning the timeout off
+        self._has_worked = True
+        self.commands_run.append(command)
         with self._sending(commits=not self.in_own_transaction):
             return await self._run(command.under(self.syntax), params)
 
     async def execute(self, statement: Executable) -> CursorResult[Any]:
         await self._keep_to_deadline()
+        self._has_worked = True
         with self.explaining():
             return await self.connection.execute(statement)
 
@@ -148,7 +153,19 @@ class Session(ABC):
             await self._end("ROLLBACK")
         self.in_own_transaction = False
 
+    async def take_back(self) -> Trace:
+        """After a failure: what stays of this session's work, other than what it was seen to commit."""
+        return await self._take_back() if self._has_worked else Trace.NONE
+
+    async def _take_back(self) -> Trace:
+        return Trace.NONE
+
     async def tables_that_cannot_roll_back(self, commands: Sequence[Command]) -> list[str]:
+        """Those that the commands name as their targets."""
+        return []
+
+    async def tables_that_could_keep_a_trace(self, commands: Sequence[Command]) -> list[str]:
+        """Those that cannot roll back and that the commands could reach in any way."""
         return []
 
     @contextmanager

@@ -14,7 +14,14 @@ from controller.api.limits import MAX_RESPONSE_BYTES, MIB
 from controller.api.problems import Invalid
 from controller.connections.network import NetworkPolicy
 from controller.connections.sql.address import Address
-from controller.connections.sql.errors import MAX_ROWS, NEEDS_NO_TRANSACTION, DatabaseError, Fault, oversized
+from controller.connections.sql.errors import (
+    MAX_ROWS,
+    NEEDS_NO_TRANSACTION,
+    DatabaseError,
+    Fault,
+    Trace,
+    oversized,
+)
 from controller.connections.sql.lexer import Syntax
 from controller.connections.sql.quoting import json_text
 from controller.connections.sql.rendering import render
@@ -64,6 +71,7 @@ class SqliteSession(Session):
     driver_errors = (sqlite3.Error, MemoryError)
     is_worth_pooling = False
     _driver: aiosqlite.Connection
+    _trace = Trace.NONE
 
     @staticmethod
     async def connect(address: Address, database: str, network: NetworkPolicy, read_only: bool) -> Any:
@@ -136,7 +144,14 @@ class SqliteSession(Session):
             return "?"
 
         sql, changes_before = render(command, params, bind), self._driver.total_changes
-        result = await self._send(sql, values)
+        commits = not self.server_is_in_transaction
+        try:
+            result = await self._send(sql, values)
+        except sqlite3.IntegrityError:
+            # Under the conflict rule FAIL, the rows before the one that failed are committed.
+            if commits and self._driver.total_changes != changes_before:
+                self._trace = Trace.SOME
+            raise
         if result.columns or self._driver.total_changes == changes_before:
             return result
         # The driver's own count misses a write that starts with WITH.
@@ -159,6 +174,9 @@ class SqliteSession(Session):
         cursor.row_factory = measured  # type: ignore[assignment]
         rows = [tuple(row) for row in await cursor.fetchall()]
         return Result(len(rows), [column[0] for column in cursor.description], rows)
+
+    async def _take_back(self) -> Trace:
+        return self._trace
 
     async def abandon(self) -> None:
         self.deadline = 0
