@@ -5,12 +5,18 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import backlog, inbox, scale
+from benchmarks import backlog, inbox, scale, sharing
 from benchmarks.bench import Bench
 from hack.testbed.apiserver import ApiServer
 from hack.testbed.fake_api import FakeApi
 
-BENCHMARKS = {"backlog": (backlog.run, 1000), "inbox": (inbox.run, 1000), "scale": (scale.run, 10_000)}
+BENCHMARKS = {
+    "backlog": (backlog.run, 1000),
+    "inbox": (inbox.run, 1000),
+    "scale": (scale.run, 10_000),
+    "memory": (sharing.run_memory, 50),
+    "cel": (sharing.run_cel, 800),
+}
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ room: holds that each wait for more cannot deadlock, and nothing is too large to
 
 import asyncio
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -54,6 +54,7 @@ class Hold:
         self.namespace = namespace
         self.sizes: dict[Hashable, int] = {}
         self.is_open = True  # a task can outlive the work that started it
+        self.at_end: list[Callable[[], None]] = []
         self._part = part
 
     async def take(self, size: int, name: Hashable = None, patience: float | None = None) -> None:
@@ -104,15 +105,17 @@ class Part:
             yield hold
         finally:
             self._close(hold)
+            for callback in hold.at_end:
+                callback()
             self._current.reset(token)
 
     def has_room(self, hold: Hold, more: int) -> bool:
         if more <= 0 or hold is self._overdrawing:
             return True
-        return (
-            self._used[hold.namespace] + more <= self.capacity // 2
-            and self._used.total() + more <= self.capacity
-        )
+        # Large work leaves the last of each limit to modest work.
+        is_modest = sum(hold.sizes.values()) + more <= self.capacity // 64
+        limit = self.capacity if is_modest else self.capacity * 7 // 8
+        return self._used[hold.namespace] + more <= limit // 2 and self._used.total() + more <= limit
 
     def record(self, hold: Hold, size: int, name: Hashable) -> None:
         if self._resize(hold, size, name) < 0:

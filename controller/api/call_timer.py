@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 
 
 class CallTimer:
-    def __init__(self, timeout: asyncio.Timeout, may_pause: bool) -> None:
+    def __init__(self, timeout: asyncio.Timeout, may_pause: bool, outer: "CallTimer | None") -> None:
         # False for a send: an effect must not start after its recorded deadline. An action that sees to
         # that by itself sets it.
         self.may_pause = may_pause
         self.paused_seconds = 0.0
+        self.outer = outer
         self._timeout: asyncio.Timeout | None = timeout
 
     @contextmanager
@@ -41,7 +42,7 @@ _timer: ContextVar[CallTimer | None] = ContextVar("timer", default=None)
 async def timed(seconds: float, *, may_pause: bool) -> AsyncIterator[None]:
     """Raises TimeoutError."""
     async with asyncio.timeout(seconds) as timeout:
-        timer = CallTimer(timeout, may_pause)
+        timer = CallTimer(timeout, may_pause, _timer.get())
         token = _timer.set(timer)
         try:
             yield
@@ -57,8 +58,9 @@ def current_timer() -> CallTimer | None:
 @contextmanager
 def untimed() -> Iterator[None]:
     """Around a wait for the evaluator or for memory."""
-    if timer := _timer.get():
-        with timer.paused():
-            yield
-    else:
+    with ExitStack() as pauses:
+        timer = _timer.get()
+        while timer:
+            pauses.enter_context(timer.paused())
+            timer = timer.outer
         yield

@@ -9,10 +9,14 @@ from contextlib import contextmanager, suppress
 from typing import Self
 
 import aiohttp
+from cachetools import LRUCache
 from yarl import URL
 
 from controller.api.base import Json, JsonObject
+from controller.api.budget import ANSWERS, OBJECTS, Hold, NoRoom
 from controller.api.http_dates import http_date
+from controller.api.limits import MIB
+from controller.api.spool import Spool
 from controller.cluster.answers import decode_answer
 from controller.cluster.client import (
     OPENED,
@@ -25,12 +29,14 @@ from controller.cluster.client import (
 )
 from controller.cluster.clock import ServerClock
 from controller.cluster.credentials import Credentials
+from controller.cluster.paging import PagedResponse, Pager
 from controller.cluster.watch_health import IDLE_SECONDS, WATCH_SECONDS
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=2 * WATCH_SECONDS, sock_read=IDLE_SECONDS)
 _WATCH_OPENING_SECONDS = 15
-_LONGEST_EVENT_BYTES = 16 * 1024 * 1024
+_LONGEST_ANSWER_BYTES = 16 * MIB
+_ROOM_SECONDS = 30
 # Server-side apply reads its body as YAML, which refuses or folds these unless they are escaped.
 _NOT_YAML_TEXT = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
@@ -53,7 +59,8 @@ class KubernetesCluster(Cluster):
     def __init__(self, credentials: Credentials, clock: ServerClock | None = None) -> None:
         self.credentials = credentials
         self.clock = clock or ServerClock()
-        self._session = credentials.session(_never_resend_writes)
+        self._pagers: LRUCache[str, Pager] = LRUCache(256)
+        self._session = credentials.session(_never_resend_writes, self._page, response_class=PagedResponse)
 
     @classmethod
     async def connect(cls, context: str | None = None) -> Self:
@@ -87,11 +94,12 @@ class KubernetesCluster(Cluster):
         headers = _headers(identity, accept)
         if body is not None:
             headers["Content-Type"] = content_type
-        began = time.monotonic()
-        with self._as_unreachable():
+        began, url = time.monotonic(), self._url(path, query)
+        hold, may_wait = _hold_for(identity, method)
+        with Spool(hold if may_wait else None, _ROOM_SECONDS) as spool, self._as_unreachable():
             async with self._session.request(
                 method,
-                self._url(path, query),
+                url,
                 data=None if body is None else _encode(body),
                 headers=headers,
                 timeout=_REQUEST_TIMEOUT,
@@ -101,8 +109,14 @@ class KubernetesCluster(Cluster):
                 if identity is OPERATOR and (date := http_date(response.headers.get("Date", ""))):
                     self.clock.observe(date, time.monotonic() - began)
                 await _check(response)
-                answer: JsonObject = decode_answer((await response.read()).decode(errors="replace"))
-                return answer
+                await _read(response, spool)
+            # Each answer about an object takes the place of the last.
+            claim = path.removesuffix("/status")
+            await spool.make_room(claim)
+            if hold and not may_wait:
+                hold.count(spool.decoded_size, claim)
+            answer: JsonObject = decode_answer(spool.read().decode(errors="replace"))
+            return answer
 
     async def watch(
         self, identity: Identity, path: str, *, query: Mapping[str, str], accept: str = "application/json"
@@ -116,8 +130,15 @@ class KubernetesCluster(Cluster):
             async with response:
                 await _check(response)
                 yield OPENED
-                while line := await response.content.readline(max_line_length=_LONGEST_EVENT_BYTES):
+                while line := await response.content.readline(max_line_length=_LONGEST_ANSWER_BYTES):
                     yield decode_answer(line.decode(errors="replace"))
+
+    async def _page(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        if "limit" not in request.url.query:
+            return await send(request)
+        return await self._pagers.setdefault(request.url.path, Pager())(request, send)
 
     def _url(self, path: str, query: Mapping[str, str] | None) -> URL:
         return URL(self.credentials.server + path, encoded=True).with_query(query)
@@ -126,11 +147,33 @@ class KubernetesCluster(Cluster):
     def _as_unreachable(self) -> Iterator[None]:
         try:
             yield
+        except NoRoom as error:
+            raise Unreachable(f"the API server's answer was not read: {error}") from None
         except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
             cause = "timed out" if isinstance(error, TimeoutError) else str(error)
             raise Unreachable(
                 f"no answer from the API server at {self.credentials.server}: {cause}"
             ) from error
+
+
+def _hold_for(identity: Identity, method: str) -> tuple[Hold | None, bool]:
+    """What an answer counts against, and whether it may wait for room.
+
+    The answer to a write is news that must not be lost, and a step under way must not wait for other passes.
+    """
+    if isinstance(identity, ServiceAccount):
+        return ANSWERS.current, method == "GET"
+    return OBJECTS.current, method == "GET" and ANSWERS.current is None
+
+
+async def _read(response: aiohttp.ClientResponse, spool: Spool) -> None:
+    if isinstance(response, PagedResponse) and response.page is not None:
+        await spool.add(response.page)
+        return
+    async for chunk in response.content.iter_any():
+        await spool.add(chunk)
+        if spool.size > _LONGEST_ANSWER_BYTES:  # an aggregated API has no limit of its own
+            raise Unreachable(f"the API server's answer is larger than {_LONGEST_ANSWER_BYTES // MIB} MiB")
 
 
 def _headers(identity: Identity, accept: str) -> dict[str, str]:

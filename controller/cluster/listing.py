@@ -78,21 +78,23 @@ class Listing:
         return backoff(failures, _FIRST_RETRY_SECONDS, longest) if failures else 0
 
     async def _list(self, vitals: Vitals) -> None:
-        query, names = {**self.selector, **_PAGE}, set()
-        while True:
-            vitals.asking()
-            page = await self.cluster.request(
-                self.identity, "GET", self.path, query=query, accept=self._accept(METADATA_LIST)
-            )
-            vitals.answered()
-            for body in page.get("items") or ():
-                names.add(name_of(body))
-                self._pass_on(body, deleted=False)
-            if not page["metadata"].get("continue"):
-                break
-            query = {**query, "continue": page["metadata"]["continue"]}
+        query, names = {**self.selector, **_PAGE}, set[Name]()
+        while (metadata := await self._read_page(query, names, vitals)).get("continue"):
+            query["continue"] = metadata["continue"]
         self.listed(names)
-        self._version = page["metadata"]["resourceVersion"]
+        self._version = metadata["resourceVersion"]
+
+    async def _read_page(self, query: Mapping[str, str], names: set[Name], vitals: Vitals) -> JsonObject:
+        vitals.asking()
+        page = await self.cluster.request(
+            self.identity, "GET", self.path, query=query, accept=self._accept(METADATA_LIST)
+        )
+        vitals.answered()
+        for body in page.get("items") or ():
+            names.add(name_of(body))
+            self._pass_on(body, deleted=False)
+        metadata: JsonObject = page["metadata"]
+        return metadata
 
     async def _watch(self, vitals: Vitals) -> None:
         assert self._version is not None

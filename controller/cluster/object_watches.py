@@ -6,6 +6,7 @@ carries only metadata. Where the account may not list and watch, the owner's int
 
 import asyncio
 from collections.abc import Callable, Set
+from contextvars import Context
 from typing import NamedTuple
 
 from controller.api.base import JsonObject
@@ -36,7 +37,8 @@ class _Watch:
         self.seen: dict[str, dict[Owner, str | None]] = {}
         path, account = collection
         listing = Listing(cluster, account, path, self._note, self._listed, metadata_only=True)
-        self.task = asyncio.create_task(listing.follow(), name=f"watch {path}")
+        # It outlives the pass that first needs it, so it takes on none of that pass's holds and timers.
+        self.task = asyncio.create_task(listing.follow(), name=f"watch {path}", context=Context())
 
     def add(self, owner: Owner, name: str, version: str | None) -> None:
         seen = self.seen.setdefault(name, {})

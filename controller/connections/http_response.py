@@ -3,7 +3,9 @@
 import json
 import re
 import zlib
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -12,12 +14,14 @@ from controller.api.base import Json, JsonObject
 from controller.api.decoding import NotJson, OverLimit, in_turn, parse_json
 from controller.api.http_dates import http_date
 from controller.api.limits import KIB, MAX_RESPONSE_BYTES, MIB
+from controller.api.spool import Spool
 from controller.expressions.redaction import Redactor
 
 _EXCERPT_LENGTH = 300
 # Far more than an excerpt, so that a credential is whole when it is redacted.
 _TEXT_KEPT = 64 * KIB
 _LONGEST_RETRY_AFTER = 86400.0
+_INFLATED_AT_ONCE = 256 * KIB
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 _LINK = re.compile(r'<([^>]*)>((?:"(?:[^"\\]|\\.)*+"|[^,"])*+)')
@@ -28,7 +32,7 @@ class Unreadable(Exception):
     """Why a body cannot be used."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Response:
     status: int
     headers: dict[str, str] = field(default_factory=dict, repr=False)  # names in lower case
@@ -38,6 +42,7 @@ class Response:
     url: URL = field(default_factory=URL, repr=False)
     redirected: bool = False
     received_at: float = 0.0
+    claim: Hashable = field(default=None, repr=False, compare=False)  # its name in the memory budget
 
     @property
     def is_success(self) -> bool:
@@ -108,25 +113,32 @@ def headers_of(raw: aiohttp.ClientResponse) -> dict[str, str]:
     return headers
 
 
-async def read_content(raw: aiohttp.ClientResponse) -> bytes:
+async def read_content(raw: aiohttp.ClientResponse, spool: Spool) -> None:
     encoding = raw.headers.get("Content-Encoding", "").lower()
     inflater = zlib.decompressobj(_GZIP_OR_ZLIB) if encoding in ("gzip", "x-gzip", "deflate") else None
-    content = bytearray()
     received = 0
     try:
         async for chunk in raw.content.iter_any():
             received += len(chunk)
-            room = MAX_RESPONSE_BYTES + 1 - len(content)
-            content += inflater.decompress(chunk, room) if inflater else chunk
-            if max(received, len(content)) > MAX_RESPONSE_BYTES:
-                raise Unreadable(f"it is larger than {MAX_RESPONSE_BYTES // MIB} MiB")
+            for piece in _inflated(inflater, chunk) if inflater else [chunk]:
+                if max(received, spool.size + len(piece)) > MAX_RESPONSE_BYTES:
+                    raise Unreadable(f"it is larger than {MAX_RESPONSE_BYTES // MIB} MiB")
+                await spool.add(piece)
     except zlib.error:
         raise Unreadable("it could not be decompressed") from None
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
         raise Unreadable("it was cut short") from None
     if inflater and received and (not inflater.eof or inflater.unused_data):
         raise Unreadable("it could not be decompressed")
-    return bytes(content)
+
+
+def _inflated(inflater: Any, chunk: bytes) -> Iterator[bytes]:
+    """In pieces, as one chunk can grow a thousandfold."""
+    while True:
+        yield (piece := inflater.decompress(chunk, _INFLATED_AT_ONCE))
+        if inflater.eof or len(piece) < _INFLATED_AT_ONCE:
+            return
+        chunk = inflater.unconsumed_tail
 
 
 def _parse(text: str, declared_json: bool) -> Json:
@@ -148,12 +160,13 @@ def _decode(content: bytes, media_type: str, charset: str | None) -> tuple[Json,
         text = content.decode(charset or "utf-8", errors="replace").removeprefix("\ufeff")
     except (LookupError, ValueError):
         return None, "", "its charset is not known"
+    del content
     try:
         return _parse(text, media_type.endswith(("/json", "+json"))), text[:_TEXT_KEPT], None
     except Unreadable as why:
         return None, text[:_TEXT_KEPT], str(why)
 
 
-async def decode(content: bytes, media_type: str, charset: str | None) -> tuple[Json, str, str | None]:
+async def decode(spool: Spool, media_type: str, charset: str | None) -> tuple[Json, str, str | None]:
     """The body, the start of its text, and why it is unreadable if it is."""
-    return await in_turn(lambda: _decode(content, media_type, charset), len(content))
+    return await in_turn(lambda: _decode(spool.read(), media_type, charset), spool.size)

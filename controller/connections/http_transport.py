@@ -13,6 +13,9 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.connector import Connection
 from yarl import URL
 
+from controller.api.budget import ANSWERS
+from controller.api.call_timer import timed, untimed
+from controller.api.spool import Spool
 from controller.connections.http_response import Response, Unreadable, decode, headers_of, read_content
 from controller.connections.network import Forbidden, NetworkPolicy
 
@@ -201,11 +204,15 @@ class Transport:
 
 async def _receive(raw: aiohttp.ClientResponse, url: URL, until: float, now: float) -> Response:
     """The status stands, whatever becomes of the body."""
+    claim = object()
     try:
-        async with asyncio.timeout_at(until):
-            content = await read_content(raw)
-            body, text, unreadable = await decode(content, raw.content_type, raw.charset)
+        with Spool(ANSWERS.current) as spool:
+            async with timed(until - asyncio.get_running_loop().time(), may_pause=True):
+                await read_content(raw, spool)
+            with untimed():
+                await spool.make_room(claim)
+                body, text, unreadable = await decode(spool, raw.content_type, raw.charset)
     except (Unreadable, TimeoutError) as error:
         raw.close()
         body, text, unreadable = None, "", str(error) or "it did not arrive in time"
-    return Response(raw.status, headers_of(raw), body, unreadable, text, url, received_at=now)
+    return Response(raw.status, headers_of(raw), body, unreadable, text, url, received_at=now, claim=claim)

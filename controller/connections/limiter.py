@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from controller.api.base import seconds
 from controller.api.connection import ConnectionSpec
@@ -24,6 +24,7 @@ class Limiter:
         self._name = name
         self.clock = clock
         self._held = 0
+        self._keepers: set[Hashable] = set()
         self._starts: deque[float] = deque()
         self._paused_until = float("-inf")
         self._last_appointment = float("-inf")
@@ -51,15 +52,20 @@ class Limiter:
         if duration > 0:
             self._paused_until = max(self._paused_until, _now() + min(duration, LONGEST_PAUSE))
 
-    async def acquire(self, patience: float) -> None:
+    async def acquire(self, patience: float, keeper: Hashable = None) -> None:
+        """One who has kept a slot gives it back, and goes first."""
+        if has_kept := keeper in self._keepers:
+            self._keepers.remove(keeper)
+            self._held -= 1
         if self.is_free:
             self._take(_now())
             return
         if patience <= 0 or self._opens_at() > _now() + patience:
+            self._serve()
             raise self._turn_away()
         loop = asyncio.get_running_loop()
         turn: asyncio.Future[bool] = loop.create_future()
-        self._queue.append(turn)
+        self._queue.insert(0 if has_kept else len(self._queue), turn)
         expiry = loop.call_later(patience, self._expire, turn)
         self._serve()
         try:
@@ -78,6 +84,17 @@ class Limiter:
     def release(self) -> None:
         self._held -= 1
         self._serve()
+
+    def keep(self, keeper: Hashable) -> None:
+        """In place of `release`: the slot stays taken until the keeper's `acquire` or `release_kept`."""
+        if keeper in self._keepers:
+            self.release()
+        self._keepers.add(keeper)
+
+    def release_kept(self, keeper: Hashable) -> None:
+        if keeper in self._keepers:
+            self._keepers.remove(keeper)
+            self.release()
 
     def _expire(self, turn: asyncio.Future[bool]) -> None:
         if not turn.done():

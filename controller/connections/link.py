@@ -6,10 +6,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from controller.api.budget import ANSWERS
 from controller.api.canonical import digest
 from controller.api.connection import ConnectionSpec
 from controller.connections.limiter import Limiter
@@ -79,14 +80,20 @@ class Link:
     @asynccontextmanager
     async def slot(self, patience: float) -> AsyncIterator[None]:
         """Hold one of the Connection's slots. Raises Waiting if none comes within `patience` seconds."""
-        await self.limiter.acquire(patience)
+        hold = ANSWERS.current
+        await self.limiter.acquire(patience, hold)
         since = asyncio.get_running_loop().time()
         self._held_since.append(since)
         try:
             yield
         finally:
             self._held_since.remove(since)
-            self.limiter.release()
+            if hold and hold.is_open and hold.sizes:
+                # Else its next call could queue for a slot behind those who queue for its memory.
+                self.limiter.keep(hold)
+                hold.at_end.append(partial(self.limiter.release_kept, hold))
+            else:
+                self.limiter.release()
             self._close_if_retired()
 
     async def client(self, key: Hashable, factory: Callable[[], AbstractAsyncContextManager[T]]) -> T:

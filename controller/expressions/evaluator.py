@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping
+from functools import partial
 
 from cachetools import FIFOCache
 
@@ -61,6 +62,13 @@ def _as_dict(value: object) -> JsonObject:
     return dict(value)
 
 
+def _as_line(request: JsonObject) -> bytes:
+    try:
+        return (json.dumps(request, default=_as_dict, separators=(",", ":")) + "\n").encode()
+    except RecursionError:
+        raise Invalid("its data is nested too deeply") from None
+
+
 def _check_names(expression: Expression, names: Collection[str]) -> None:
     for selection in expression.selections:
         if selection[0] not in names:
@@ -103,8 +111,4 @@ class Evaluator:
             "variables": sorted(expression.roots),
             "data": data,
         }
-        try:
-            line = json.dumps(request, default=_as_dict) + "\n"
-        except RecursionError:
-            raise Invalid("its data is nested too deeply") from None
-        return await self._sandbox.ask(expression.source, line.encode())
+        return await self._sandbox.ask(expression.source, partial(_as_line, request))

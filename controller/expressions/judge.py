@@ -1,11 +1,17 @@
 """Evaluates the fields that judge a target's answer."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from controller.api.base import Json
-from controller.api.problems import Invalid
+from controller.api.call_timer import untimed
+from controller.api.problems import Invalid, Waiting
 from controller.expressions.evaluator import UNKNOWN, Scope
 from controller.expressions.templates import Templates
+
+_PAUSES = (0.1, 0.5, 1, 2, 5, *[10] * 30)  # five minutes in all
 
 
 class NotKnownYet(Invalid):
@@ -26,13 +32,25 @@ class Judge:
     scope: Scope = field(repr=False)
 
     async def value(self, template: Json, /, **variables: Json) -> Json:
-        return _known(await self.templates.value(template, {**self.scope, **variables}))
+        return await self._evaluated(self.templates.value, template, variables)
 
     async def text(self, template: str, /, **variables: Json) -> str:
-        return str(_known(await self.templates.text(template, {**self.scope, **variables})))
+        return str(await self._evaluated(self.templates.text, template, variables))
 
     async def path(self, template: str, /, **variables: Json) -> str:
-        return str(_known(await self.templates.path(template, {**self.scope, **variables})))
+        return str(await self._evaluated(self.templates.path, template, variables))
 
     async def condition(self, template: str | bool, /, **variables: Json) -> bool:
-        return bool(_known(await self.templates.condition(template, {**self.scope, **variables})))
+        return bool(await self._evaluated(self.templates.condition, template, variables))
+
+    async def _evaluated(
+        self, evaluate: Callable[[Json, Scope], Awaitable[Json]], template: Json, variables: Scope
+    ) -> Json:
+        """An answer may not come twice, so it is kept through a queue for the evaluator, or its failure."""
+        scope = {**self.scope, **variables}
+        with untimed():
+            for pause in _PAUSES:
+                with suppress(Waiting):
+                    return _known(await evaluate(template, scope))
+                await asyncio.sleep(pause)
+            return _known(await evaluate(template, scope))

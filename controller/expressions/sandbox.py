@@ -17,6 +17,8 @@ from cachetools import FIFOCache
 from controller.api.base import JsonObject
 from controller.api.limits import MIB
 from controller.api.problems import Invalid, Waiting
+from controller.api.tenant import current_namespace
+from controller.expressions.turns import Turns
 
 
 class Budget(NamedTuple):
@@ -30,6 +32,7 @@ FULL = Budget(cpu_seconds=3.0, memory_bytes=512 * MIB)
 _SILENCE_SECONDS = 60.0
 _RETRY_SECONDS = 5.0
 _MOST_REMEMBERED = 1024
+_LONGEST_QUICK_REQUEST = 4 * MIB
 _START = (
     "import sys; sys.path[:] = sys.argv[3:];"
     "from controller.expressions.cel_worker import serve; serve(float(sys.argv[1]), int(sys.argv[2]))"
@@ -125,34 +128,49 @@ class _Lane:
 
 
 class Sandbox:
-    """Every expression starts in the quick lane. One that outgrows it queues with its like in the other."""
+    """Every expression starts in a quick lane. One that outgrows it queues with its like in the full one.
+
+    Namespaces take turns, and there are two quick lanes, so that one busy namespace holds up no other.
+    """
 
     def __init__(
         self, quick: Budget = QUICK, full: Budget = FULL, clock: Callable[[], float] = time.time
     ) -> None:
         self._clock = clock
         self._quick_seconds = quick.cpu_seconds
-        self._quick = _Lane(quick)
-        self._full = _Lane(full)
-        self._costly: FIFOCache[str, None] = FIFOCache(_MOST_REMEMBERED)
+        self._quick = Turns([_Lane(quick), _Lane(quick)])
+        self._full = Turns([_Lane(full)])
+        self._costly: FIFOCache[tuple[str, str], None] = FIFOCache(_MOST_REMEMBERED)
 
-    async def ask(self, source: str, request: bytes) -> JsonObject:
+    async def ask(self, source: str, request: Callable[[], bytes]) -> JsonObject:
+        """`request` is called when its turn has come, so that those who wait hold no copy of their data."""
         try:
-            return await self._ask(source, request)
+            return await self._ask(current_namespace(), source, request)
         except _Unavailable as cause:
             raise Waiting(
                 f"cannot evaluate expressions just now: {cause}", self._clock() + _RETRY_SECONDS
             ) from None
 
-    async def _ask(self, source: str, request: bytes) -> JsonObject:
-        if source not in self._costly:
-            with suppress(_OverBudget):
-                return await self._quick.ask(request)
-            self._costly[source] = None
-        answer = await self._full.ask(request)
+    async def _ask(self, namespace: str, source: str, request: Callable[[], bytes]) -> JsonObject:
+        if (namespace, source) not in self._costly and (
+            answer := await self._ask_quickly(namespace, source, request)
+        ):
+            return answer
+        async with self._full.turn(namespace) as lane:
+            answer = await lane.ask(request())
         if answer["seconds"] < self._quick_seconds / 4:
-            self._costly.pop(source, None)
+            self._costly.pop((namespace, source), None)
         return answer
 
+    async def _ask_quickly(
+        self, namespace: str, source: str, request: Callable[[], bytes]
+    ) -> JsonObject | None:
+        async with self._quick.turn(namespace) as lane:
+            if (namespace, source) not in self._costly and len(line := request()) <= _LONGEST_QUICK_REQUEST:
+                with suppress(_OverBudget):
+                    return await lane.ask(line)
+        self._costly[namespace, source] = None
+        return None
+
     async def close(self) -> None:
-        await asyncio.gather(self._quick.stop(), self._full.stop())
+        await asyncio.gather(*(lane.stop() for lane in (*self._quick.things, *self._full.things)))

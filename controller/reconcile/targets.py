@@ -1,6 +1,5 @@
 """The boundary to an action: what it returns is bounded in time, never raises, and is fit to store."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 from controller.actions.protocol import Attempt, Context, Effect
 from controller.api.base import JsonObject, Model
+from controller.api.call_timer import timed
 from controller.api.canonical import digest
 from controller.api.problems import parse
 from controller.api.receipt import Call, Protection, Run
@@ -28,10 +28,12 @@ _HEAD_START = 0.1
 NEVER_SENT = NotYet("the call was not sent, as its start could not be recorded in time")
 
 
-async def bounded(work: Awaitable[T], seconds: float, otherwise: Callable[[str], T]) -> T:
+async def bounded(
+    work: Awaitable[T], seconds: float, otherwise: Callable[[str], T], *, sends: bool = False
+) -> T:
     """An action's result, or `otherwise(why)` if it raises or runs out of time."""
     try:
-        async with asyncio.timeout(seconds):
+        async with timed(seconds, may_pause=not sends):
             return await work
     except TimeoutError:
         return otherwise("no answer within the Connection's timeout")
@@ -106,7 +108,7 @@ class Target:
             return NEVER_SENT
         with self.visit.progress.calling():
             sending = self.effect.send(self.revealed, self.attempt(run, run.deadline), self.context)
-            return self.cleaned(await bounded(sending, time_left, Unknown))
+            return self.cleaned(await bounded(sending, time_left, Unknown, sends=True))
 
     def cleaned(self, heard: Heard) -> Heard:
         if isinstance(heard, Done | Absent):

@@ -23,6 +23,7 @@ from controller.api.names import GROUP, PLURALS, VERSION
 from controller.cluster.answers import decode_answer
 from controller.cluster.client import METADATA_EVENTS, METADATA_LIST, Rejected
 from controller.cluster.credentials import Credentials
+from controller.cluster.paging import PagedResponse, Pager
 from controller.cluster.tasks import end
 from controller.cluster.watch_health import IDLE_SECONDS, WATCH_SECONDS, Vitals, WatchHealth
 from controller.runtime.triggers import Happening
@@ -90,7 +91,7 @@ class _Watch:
 
     async def run(self, credentials: Credentials) -> NoReturn:
         """Some errors end kopf's stream. The next one starts from a new listing."""
-        async with credentials.session(self._observe, response_class=_Response) as session:
+        async with credentials.session(Pager(), self._observe, response_class=_Response) as session:
             login = kopf.AiohttpSession(server=credentials.server, aiohttp_session=session)
             auth.vault_var.set(Vault({"fixpoint": login}))
             while True:
@@ -149,10 +150,11 @@ class _Watch:
         return response
 
 
-class _Response(aiohttp.ClientResponse):
+class _Response(PagedResponse):
     async def json(self, **options: Any) -> Any:
         """An empty list of metadata has `items: null`, which kopf cannot take."""
-        body = await super().json(loads=decode_answer, **options)
+        content = await self.read() if self.page is None else self.page
+        body = decode_answer(content.decode(errors="replace"))
         if isinstance(body, dict) and body.get("items", ()) is None:
             body["items"] = []
         return body

@@ -37,7 +37,12 @@ def part():
 async def test_one_namespace_leaves_room_for_the_others_and_for_its_own_small_work(part):
     hogs = [Work(part, "hog", 40) for _ in range(20)]
     assert len(await running(hogs)) == 2
-    others = [Work(part, "other", 45), Work(part, "hog", 5), Work(part, "hog", SMALL / MIB)]
+    others = [
+        Work(part, "other", 40),
+        Work(part, "hog", 3),
+        Work(part, "hog", 1.5),
+        Work(part, "hog", SMALL / MIB),
+    ]
     assert await running(others) == others
 
 

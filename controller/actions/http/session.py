@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+import weakref
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Self
 
 from yarl import URL
@@ -13,6 +14,8 @@ from controller.actions.http.judging import CannotTell
 from controller.actions.http.verdicts import is_passing
 from controller.actions.protocol import Context
 from controller.api.base import JsonObject
+from controller.api.budget import ANSWERS
+from controller.api.call_timer import current_timer
 from controller.api.problems import Invalid
 from controller.connections.http import HttpClient, clean_headers, client_of
 from controller.connections.http_response import Response
@@ -29,6 +32,7 @@ class Session:
     client: HttpClient
     headers: Mapping[str, str]
     until: float
+    _pages: dict[Hashable, weakref.ref[Response]] = field(default_factory=dict)  # by their claims
 
     @classmethod
     async def open(cls, context: Context, headers: Mapping[str, str], deadline: float | None = None) -> Self:
@@ -41,6 +45,8 @@ class Session:
             cleaned = clean_headers(headers)
         except Invalid as problem:
             raise NotSent(str(problem)) from None
+        if timer := current_timer():
+            timer.may_pause = True  # `send` keeps to `until`, however long the call is paused
         return cls(context, await client_of(context.link), cleaned, until)
 
     def url(self, path: str, query: JsonObject) -> URL:
@@ -62,12 +68,23 @@ class Session:
         headers = {
             name: value for name, value in self.headers.items() if not name.startswith(("content-", "if-"))
         }
+        self._release_dropped_pages()
+        timer = current_timer()
+        until = self.until + (timer.paused_seconds if timer else 0)
         try:
-            return await self.client.request("GET", url, headers, None, self.context.redactor, self.until)
+            response = await self.client.request("GET", url, headers, None, self.context.redactor, until)
         except NotSent as error:
             raise CannotTell(str(error)) from None
         except NoAnswer as error:
             raise CannotTell(f"{self.name('GET', url)} got no answer: {error}") from None
+        self._pages[response.claim] = weakref.ref(response)
+        return response
+
+    def _release_dropped_pages(self) -> None:
+        for claim, page in list(self._pages.items()):
+            if page() is None and (hold := ANSWERS.current):
+                hold.release(claim)
+                del self._pages[claim]
 
     def require_body(self, response: Response) -> None:
         """Raises CannotTell unless this answer to a GET is a good one."""
