@@ -19,7 +19,7 @@ from hack.testbed.steps import charge_step
 _PROBES = 15
 _BUSY_OPERATIONS = 8
 # Takes some 0.05 s of processor time.
-_COSTLY = "${lists.range(1000).exists(n, result.id.matches('^none[0-9]{300}' + string(n)))}"
+_COSTLY = "${lists.range(600).exists(n, result.id.matches('^none[0-9]{300}' + string(n)))}"
 
 
 class MemoryPeak:
