@@ -363,7 +363,7 @@ spec:
                                   - Method
                                   - None
                             update:
-                              description: A call that changes the resource.
+                              description: The call that updates the resource.
                               type: object
                               properties:
                                 expect:
@@ -444,6 +444,11 @@ spec:
                                   description: 'The resource''s id, from the answer. Default: `${result.id}` on
                                     create; an update keeps the id.'
                                   type: string
+                                merge:
+                                  description: True sends the resource as it is read, with `desired` laid over it.
+                                    False sends `desired` alone. So does the default, but it stalls before a PUT
+                                    that would drop fields of a resource that was adopted.
+                                  type: boolean
                             delete:
                               description: A call that changes the resource.
                               type: object
@@ -715,8 +720,8 @@ spec:
                               description: 'The key in the Secret. Default: password.'
                               type: string
                             length:
-                              description: 'Characters in a new value. Changing it leaves an existing value as it
-                                is. Default: 32.'
+                              description: 'Characters in a new value. An existing value is never replaced, so changing
+                                this is a Conflict. Default: 32.'
                               type: integer
                               minimum: 8
                               maximum: 4096
@@ -732,6 +737,14 @@ spec:
                           enum:
                           - Repair
                           - Ignore
+                        onExisting:
+                          description: What to do with a thing that is already there. By default it is adopted,
+                            unless that would overwrite a secret value or drop fields that are not declared. What
+                            another Stack holds is never adopted.
+                          type: string
+                          enum:
+                          - Adopt
+                          - Stall
                         onMissing:
                           description: 'What to do when a thing that was there is gone. Default: Recreate.'
                           type: string

@@ -102,6 +102,13 @@ spec:
               delivery:
                 description: What an Inbox needs to recognise a repeat.
                 type: string
+              place:
+                description: The lane and version of a message that has one, so that no older message runs after
+                  it.
+                type: string
+              supersededBy:
+                description: The higher version that had already run, if the steps were skipped for that.
+                type: string
               retention:
                 description: How long to keep this once its owner has ended and gone.
                 type: string
@@ -112,6 +119,15 @@ spec:
                 description: When the targets will have forgotten the keys that were sent. The Receipt is kept until
                   then.
                 type: string
+              secrets:
+                description: Each Secret key that the owner uses or wrote, as `name/key`, with the lengths and keyed
+                  hashes of the values that it has had, so that they are hidden when a target quotes them.
+                type: object
+                additionalProperties:
+                  type: array
+                  items:
+                    type: string
+                  x-kubernetes-list-type: atomic
               firstRound:
                 description: 'The round that new steps start with. `fixpoint forget` raises it. Default: 0.'
                 type: integer

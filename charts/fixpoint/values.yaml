@@ -27,7 +27,7 @@ extraVolumeMounts: []
 
 resources:
   requests: {cpu: 100m, memory: 256Mi}
-  # Costly expressions run in child processes, which may take 704 MiB between them.
+  # Costly expressions run in child processes, which may take 896 MiB between them.
   limits: {memory: 2Gi}
 # Keep it 15 s above --drain-timeout, which is 45s by default.
 terminationGracePeriodSeconds: 60

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from controller.actions.protocol import Attempt, Change, Context, Effect, Observation, Present, Resource
 from controller.api.base import Json, JsonObject
+from controller.api.common import SecretOutputs
 from controller.api.kube import PasswordResource
 from controller.api.problems import Invalid
 from controller.api.receipt import Protection
@@ -106,6 +107,12 @@ class Password(Resource[PasswordResource]):
 
     def identity(self, spec: PasswordResource) -> Json:
         return [spec.secret, spec.key]
+
+    def only_at_creation(self, spec: PasswordResource) -> Json:
+        return [spec.length, sorted(set(spec.alphabet))]
+
+    def shown_once(self, spec: PasswordResource) -> SecretOutputs:
+        return SecretOutputs(name=spec.secret, data={spec.key: ""})
 
     async def observe(self, spec: PasswordResource, ref: JsonObject | None, context: Context) -> Observation:
         context.watch(Named("Secret", spec.secret))

@@ -39,6 +39,7 @@ class Context:
     redactor: Redactor  # add any credential obtained on the way; redact before cutting a message short
     watch: Callable[[Dependency], None]  # run the owner again when this object changes
     retention: float | None  # seconds that the Receipt is kept after the end; None is for ever
+    has_secret_answers: bool = False  # they may hold a value that no redactor knows yet, so none is quoted
 
     @property
     def link(self) -> Link:
@@ -119,6 +120,9 @@ class Change:
     # True: observing again settles any doubt. False: it goes through the whole `once` protocol.
     converges: bool = True
     secret_outputs: SecretOutputs | None = None
+    # What an update would destroy of a thing that someone else made:
+    overwrites_secret: bool = False
+    drops: Sequence[str] = ()  # fields that are not declared
 
 
 class Resource(ABC, Generic[M]):
@@ -146,6 +150,22 @@ class Resource(ABC, Generic[M]):
     def aliases(self, spec: M) -> Sequence[Json]:
         """Where `identity` is a guess: other sealed values, any of which proves it the same thing."""
         return ()
+
+    def addresses(self, spec: M, link: Link) -> Sequence[Json]:
+        """Where the thing is, such that Connections which differ in how they get there give the same."""
+        return ()
+
+    def natural_key(self, spec: M) -> Model | None:
+        """With a chosen id: what finds the thing while its id is not known."""
+        return None
+
+    def only_at_creation(self, spec: M) -> Json:
+        """Sealed values that `create` applies and that nothing compares or updates afterwards."""
+        return None
+
+    def upkeep(self, spec: M) -> Json:
+        """Sealed values that shape an update but are not compared, so that editing them calls for one."""
+        return None
 
     def has_chosen_id(self, spec: M) -> bool:
         """Whether only `ref["id"]`, which the target chooses, tells apart things of one identity."""

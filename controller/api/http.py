@@ -183,6 +183,14 @@ class Create(Write):
     """As in `once.http`, for a create that is not a PUT to the resource's own name."""
 
 
+class Update(Write):
+    """The call that updates the resource."""
+
+    merge: Annotated[bool | None, Mark.NOT_IN_FINGERPRINT] = None
+    """True sends the resource as it is read, with `desired` laid over it. False sends `desired` alone. So
+    does the default, but it stalls before a PUT that would drop fields of a resource that was adopted."""
+
+
 class HttpResource(Model):
     """A REST resource."""
 
@@ -199,7 +207,7 @@ class HttpResource(Model):
     encoding: Literal["JSON", "Form"] = "JSON"
     """How bodies are sent. With `Form`, a number or boolean also matches its text."""
     create: Create | None = None
-    update: Annotated[Write | None, Mark.SEES_ID] = None
+    update: Annotated[Update | None, Mark.SEES_ID] = None
     delete: Annotated[Write | None, Mark.SEES_ID] = None
     lookup: Annotated[Lookup | None, Mark.NOT_IN_FINGERPRINT] = None
     observed: Annotated[str | None, Render.ANSWER] = None

@@ -26,6 +26,9 @@ CONTROL_ANNOTATIONS = (RESOLVE, FORGET, RECONCILE, ORPHAN)
 # Written by an Inbox. DELIVERY is copied into the Receipt; DEAD_LETTER fails the Operation unrun.
 DELIVERY = f"{GROUP}/delivery"
 DEAD_LETTER = f"{GROUP}/dead-letter"
+# Written by an Inbox that keeps order: the annotation holds a Place, and the label its lane.
+PLACE = f"{GROUP}/place"
+LANE_LABEL = f"{GROUP}/lane"
 
 FINALIZER = f"{GROUP}/cleanup"
 # Annotation on a Secret that the operator made: "<Kind>/<name>" of the owner it was made for.

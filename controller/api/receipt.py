@@ -36,6 +36,8 @@ class Call(Stored):
     """The Secret to write and the expressions for its keys."""
     members: list[str] = Field(default_factory=list)
     """The rows that a deletion covers."""
+    has_secret_answers: bool = False
+    """Whether its step has `secretOutputs`, so that any answer about the thing may hold such a value."""
 
 
 class Protection(Stored):
@@ -150,6 +152,16 @@ class Thing(Stored):
     """A hash of the fields that name it."""
     aliases: list[str] = Field(default_factory=list)
     """Hashes of other fields, any of which shows that it is the same thing."""
+    addresses: list[str] = Field(default_factory=list)
+    """Hashes by which another Stack would name it, whatever its Connection."""
+    claimed_at: Moment | None = None
+    """When the step last took up members that no other Stack held."""
+    is_own: bool = False
+    """Whether it is known to be another thing than those that other Stacks hold at its address."""
+    is_released: bool = False
+    """Whether no step names it any more, so that another Stack may take it up."""
+    is_untouched: bool = False
+    """Whether it was adopted unasked and has not been written to since."""
     birthplace: str = ""
     """A hash of where a thing whose id the target chooses is created."""
     started_at: Moment
@@ -208,6 +220,19 @@ class Thing(Stored):
         return self.farewell is not None or self.draft is not None
 
 
+class Creation(Stored):
+    """Hashes of what only a create applies, to notice an edit that comes too late for it."""
+
+    fields: str = ""
+    """Of those fields."""
+    secrets: str = ""
+    """Of the secret values in them."""
+    secret_uids: str = ""
+    """Of the uids that `secrets` is keyed with. A restore changes them."""
+    upkeep: str = ""
+    """Of what an update sends besides the fields that are compared."""
+
+
 class Slot(NamedTuple):
     """Which record a step, item and `per` value share."""
 
@@ -245,6 +270,7 @@ class Record(Stored):
     undo_waived: bool = False
     """Whether a person chose to leave the step as it is after its undo failed."""
     thing: Thing | None = None
+    creation: Creation | None = None
     outputs: JsonObject | None = None
     """The outputs of an `ensure` step when it last matched."""
     incarnation: int = 0
@@ -311,12 +337,19 @@ class ReceiptSpec(Stored):
     """A hash of the owner's `steps`."""
     delivery: str | None = None
     """What an Inbox needs to recognise a repeat."""
+    place: str | None = None
+    """The lane and version of a message that has one, so that no older message runs after it."""
+    superseded_by: str | None = None
+    """The higher version that had already run, if the steps were skipped for that."""
     retention: str | None = None
     """How long to keep this once its owner has ended and gone."""
     gone_at: Moment | None = None
     """When the owner was first found to be gone. `retention` counts from here."""
     keys_expire_at: Moment | None = None
     """When the targets will have forgotten the keys that were sent. The Receipt is kept until then."""
+    secrets: dict[str, list[str]] = Field(default_factory=dict)
+    """Each Secret key that the owner uses or wrote, as `name/key`, with the lengths and keyed hashes of the
+    values that it has had, so that they are hidden when a target quotes them."""
     first_round: int = 0
     """The round that new steps start with. `fixpoint forget` raises it."""
     remakes: int = 0

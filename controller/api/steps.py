@@ -49,6 +49,9 @@ class Ensure(Choice):
     password: PasswordResource | None = None
     on_drift: Literal["Repair", "Ignore"] = "Repair"
     """What to do when someone else changes the thing. Edits to the step apply either way."""
+    on_existing: Literal["Adopt", "Stall"] | None = None
+    """What to do with a thing that is already there. By default it is adopted, unless that would overwrite a
+    secret value or drop fields that are not declared. What another Stack holds is never adopted."""
     on_missing: Literal["Recreate", "Stall"] = "Recreate"
     """What to do when a thing that was there is gone."""
 

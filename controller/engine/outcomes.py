@@ -66,6 +66,8 @@ class Clash:
 class Absent:
     """Definitely not there. An error is never this."""
 
+    evidence: str = field(default="", compare=False)  # for messages
+
 
 @dataclass(frozen=True, slots=True)
 class Unavailable:

@@ -57,6 +57,7 @@ def _achieved(thing: Thing, run: Run, intent: Intent) -> Thing:
         next_part=intent.next_part,
         applied=run.fingerprint,
         matched=False,
+        is_untouched=False,
         stamp=intent.stamp,
         tried=_union(thing.tried if same_declaration else [], intent.fields),
         missing_since=None,
@@ -110,6 +111,18 @@ def deletable(thing: Thing) -> list[str]:
 
 def retained(thing: Thing) -> Thing:
     return thing.but(policy="Retain", farewell=None, draft=None)
+
+
+def released(thing: Thing) -> Thing:
+    return retained(thing).but(is_released=True)
+
+
+def held_members(record: Record) -> list[str]:
+    """What other Stacks must leave alone, which includes what a call under way may be making."""
+    thing, run = record.thing, record.run
+    if thing is None or thing.is_released:
+        return []
+    return _union(thing.members, run.intent.members if run and run.intent and run.unsettled else ())
 
 
 def next_round(record: Record) -> Record:

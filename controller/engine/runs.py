@@ -113,6 +113,11 @@ def failed(run: Run, message: str, now: float, state: State = State.FAILED) -> R
     return run.but(state=state, awaiting_answer=False, call=None, handle=None, ended_at=now, message=message)
 
 
+def was_refused_outright(run: Run) -> bool:
+    """Work that was accepted and then failed may have left something behind, and a person's word stands."""
+    return run.state is State.FAILED and run.poll_until is None and not run.resolved
+
+
 def declared_failed(run: Run, now: float) -> Run:
     return failed(run, "declared failed with fixpoint resolve", now).but(resolved=True)
 
@@ -142,16 +147,21 @@ def succeeding(previous: Run | None, fresh: Run) -> Run:
     """`fresh`, as the next try at what `previous` did not achieve."""
     if previous is None or previous.state is State.DONE or previous.purpose != fresh.purpose:
         return fresh
-    if previous.key != fresh.key and not fresh.converges:
-        return fresh
+    is_new_round = previous.key != fresh.key and not fresh.converges
     unedited = previous.revision == fresh.revision
-    return fresh.but(
-        protection=previous.protection,
+    if is_new_round and not unedited:
+        return fresh
+    backing_off = fresh.but(
         attempts=previous.attempts,
-        first_sent_at=previous.first_sent_at,
-        doubt_until=previous.doubt_until,
-        vouched=previous.vouched,
         retry_at=previous.retry_at if unedited else None,
         circumstances=previous.circumstances,
         message=previous.message if unedited else None,
+    )
+    if is_new_round:
+        return backing_off
+    return backing_off.but(
+        protection=previous.protection,
+        first_sent_at=previous.first_sent_at,
+        doubt_until=previous.doubt_until,
+        vouched=previous.vouched,
     )

@@ -1,74 +1,30 @@
-"""Keeps secret values out of what is stored and shown, even when a target echoes them."""
+"""Keeps secret values out of what is stored and shown, even when a target echoes them, whole or in part."""
 
-import base64
-import html
-import json
+import hashlib
 import re
-from collections.abc import Iterator
-from urllib.parse import quote, quote_plus, unquote
+from collections.abc import Callable, Iterable, Iterator
 
 from controller.api.base import Json
+from controller.expressions import secret_text
+from controller.expressions.secret_text import SHORTEST_ANYWHERE, spellings_of
 
 REDACTED = "[redacted]"
 
-# Anything shorter occurs in ordinary words, so it is redacted only where it stands as a value.
-_SHORTEST_ANYWHERE = 4
 # Anything shorter may be in an output by chance.
 _SHORTEST_LEAK = 8
-_SHORTEST_URL_PATH = 16
-
-_URL_PASSWORD = re.compile(
-    r"://[^/:\s]*:(\S+)@|[?&; ](?:password|pwd|token|secret|key)=([^&;\s]+)", re.IGNORECASE
+# This many characters in a row of a secret count as a part of it.
+_FRAGMENT = 12
+# An index takes a hundred times the memory of its text.
+_MOST_INDEXED = 200_000
+_TOKEN_LIKE = re.compile(
+    rf"(?<![\w+=-])(?!\d{{4}}-\d\d-)(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z])[\w+=-]{{{_FRAGMENT},}}", re.ASCII
 )
-_URL_PATH = re.compile(r"https?://[^/\s]+(/\S+)")
-_AFTER_SCHEME = re.compile(r"(?:Bearer|Basic|Token) +(\S+)", re.IGNORECASE)
-_GO_JSON = str.maketrans({"<": r"\u003c", ">": r"\u003e", "&": r"\u0026"})
 
 
-def _parts(secret: str) -> set[str]:
-    """The secret, and the pieces of it that are secret on their own."""
-    whole = secret.strip()
-    parts = {secret, secret.rstrip("\r\n"), whole}
-    lines = (line.strip() for line in whole.splitlines())
-    parts.update(line for line in lines if len(line) >= _SHORTEST_ANYWHERE and not line.startswith("-----"))
-    for match in _URL_PASSWORD.finditer(whole):
-        password = match.group(1) or match.group(2)
-        parts.update((password, unquote(password)))
-    if credentials := _AFTER_SCHEME.fullmatch(whole):
-        parts.add(credentials.group(1))
-    return {part for part in parts if part.strip()}
-
-
-def _percent_forms(raw: bytes) -> Iterator[str]:
-    for safe in ("", "/", "!*'()", "!$&'()*+,/:;=?@"):
-        for form in (quote(raw, safe=safe), quote_plus(raw, safe=safe)):
-            yield form
-            yield re.sub(r"%[0-9A-F]{2}", lambda escape: escape.group().lower(), form)
-
-
-def _quoted_forms(text: str, raw: bytes) -> Iterator[str]:
-    for form in (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]):
-        yield from (form, form.replace("/", r"\/"), form.translate(_GO_JSON), json.dumps(form)[1:-1])
-    # Whether repr escapes ' depends on the rest of the string that the secret is in.
-    yield from (repr(text)[1:-1], repr(text + '"')[1:-2], repr(raw)[2:-1], repr(raw + b'"')[2:-2])
-    yield from (text.replace("'", "''"), text.replace("\\", "\\\\").replace("'", "''"))
-    yield from (html.escape(text), html.escape(text, quote=False), " ".join(text.split()))
-
-
-def _base64_forms(raw: bytes) -> Iterator[str]:
-    for encode in (base64.b64encode, base64.urlsafe_b64encode):
-        whole = encode(raw).decode()
-        yield from (whole, whole.rstrip("="))
-        # Inside a longer text, such as user:password, it starts at one of three offsets.
-        for offset in range(3):
-            first, last = (offset * 8 + 5) // 6, (offset + len(raw)) * 8 // 6
-            yield encode(bytes(offset) + raw).decode()[first:last]
-
-
-def _forms(text: str) -> set[str]:
-    raw = text.encode(errors="replace")
-    forms = {text, *_percent_forms(raw), *_quoted_forms(text, raw), *_base64_forms(raw)}
-    return {form for form in forms if len(form) >= _SHORTEST_ANYWHERE}
+def mark_of(value: str, key: str) -> str:
+    """Recognises the value without holding it. Only with the key can a guess be tested."""
+    hashed = hashlib.blake2b(value.encode(errors="replace"), digest_size=6, key=key.encode()[:64])
+    return f"{len(value)}:{hashed.hexdigest()}"
 
 
 def _occurrences(text: str, form: str) -> Iterator[tuple[int, int]]:
@@ -90,35 +46,91 @@ def _scalars(value: Json) -> Iterator[Json]:
             yield value
 
 
-class Redactor:
+def _fragments(text: str) -> Iterator[str]:
+    return (text[start : start + _FRAGMENT] for start in range(len(text) - _FRAGMENT + 1))
+
+
+class _Fragments:
+    """The runs of characters that some texts hold."""
+
     def __init__(self) -> None:
-        # Most passes have nothing to redact, so the forms are worked out on first use.
+        self._indexed: set[str] = set()
+        self._others: list[str] = []
+
+    def add(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            if len(self._indexed) + len(text) <= _MOST_INDEXED:
+                self._indexed.update(_fragments(text))
+            else:
+                self._others.append(text)
+
+    def among(self, text: str) -> set[str]:
+        found = self._indexed.intersection(_fragments(text))
+        if self._others and (theirs := set(_fragments(text))):
+            found.update(*(theirs.intersection(_fragments(other)) for other in self._others))
+        return found
+
+
+class Redactor:
+    def __init__(self, public: Callable[[], str] = str) -> None:
+        """`public` gives text that anyone may read, such as the spec."""
+        self._public = public
+        # Most passes have nothing to redact, so the spellings are worked out on first use.
         self._unread: list[str] = []
+        self._added: set[str] = set()
         self._secrets: set[str] = set()
         self._forms: set[str] = set()
         self._telling_forms: set[str] = set()
+        self._unindexed_forms: list[str] = []
+        self._fragments = _Fragments()
+        self._private_fragments = _Fragments()
+        self._forgotten: dict[tuple[int, str], set[str]] = {}  # marks, by length and key
 
     def add(self, secret: str) -> None:
-        if secret not in self._secrets:
+        if secret not in self._added:
+            self._added.add(secret)
             self._unread.append(secret)
+
+    def add_forgotten(self, mark: str, key: str) -> None:
+        """A value that has been replaced, and of which only a mark is left."""
+        self._forgotten.setdefault((int(mark.partition(":")[0]), key), set()).add(mark)
 
     def redact(self, text: str) -> str:
         self._read()
         if text.strip() in self._secrets:
             return REDACTED
-        # Secrets may overlap, so all are found before any is replaced. An earlier mark stays one mark.
-        spans = [span for form in (REDACTED, *self._forms) for span in _occurrences(text, form)]
-        for secret in self._secrets:
-            if len(secret) < _SHORTEST_ANYWHERE:
-                as_value = rf"""(?:["'=]|Bearer |:(?={re.escape(secret)}@))({re.escape(secret)})(?!\w)"""
-                spans += [match.span(1) for match in re.finditer(as_value, text)]
         kept: list[str] = []
         position = 0
-        for start, end in sorted(spans):
+        # Secrets may overlap, so all are found before any is replaced. An earlier mark stays one mark.
+        for start, end in sorted([*self._spans_of_known(text), *self._spans_of_forgotten(text)]):
             if start >= position:
                 kept += [text[position:start], REDACTED]
             position = max(position, end)
         return "".join(kept) + text[position:]
+
+    def _spans_of_known(self, text: str) -> Iterator[tuple[int, int]]:
+        self._fragments.add(self._unindexed_forms)
+        self._unindexed_forms.clear()
+        for form in (REDACTED, *self._forms):
+            yield from _occurrences(text, form)
+        if found := self._fragments.among(text):
+            for at, run in enumerate(_fragments(text)):
+                if run in found and run.strip():
+                    yield at + _FRAGMENT - len(run.lstrip()), at + len(run.rstrip())
+        for secret in self._secrets:
+            if len(secret) < SHORTEST_ANYWHERE:
+                as_value = rf"""(?:["'=]|Bearer |:(?={re.escape(secret)}@))({re.escape(secret)})(?!\w)"""
+                yield from (match.span(1) for match in re.finditer(as_value, text))
+
+    def _spans_of_forgotten(self, text: str) -> Iterator[tuple[int, int]]:
+        for (length, key), marks in self._forgotten.items():
+            for start in range(len(text) - length + 1):
+                if mark_of(text[start : start + length], key) in marks:
+                    yield start, start + length
+        # A mark knows only the whole value as it was, so whatever could be a part of it goes too.
+        for match in _TOKEN_LIKE.finditer(text) if self._forgotten else ():
+            if match.group() not in self._public():
+                yield match.span()
 
     def redact_value(self, value: Json) -> Json:
         if isinstance(value, str):
@@ -134,25 +146,44 @@ class Redactor:
         self._read()
         return bool(self._secrets) and any(self._is_leak(scalar) for scalar in _scalars(value))
 
+    def leaks_part(self, value: Json, public: str = "") -> bool:
+        """Whether it holds a secret, or a long part of one that is not public anyway."""
+        if self.leaks(value):
+            return True
+        texts = [each for each in _scalars(value) if isinstance(each, str)]
+        if any(
+            mark_of(text.strip(), key) in marks
+            for (_, key), marks in self._forgotten.items()
+            for text in texts
+        ):
+            return True
+        found = self._private_fragments.among("\0".join(texts))
+        return any(run not in public and run not in self._public() for run in found)
+
     def _is_leak(self, scalar: Json) -> bool:
         if isinstance(scalar, bool) or scalar is None:
             return False
         text = str(scalar)
-        if not isinstance(scalar, str) and len(text) < _SHORTEST_ANYWHERE:
+        if not isinstance(scalar, str) and len(text) < SHORTEST_ANYWHERE:
             return False
         return text.strip() in self._secrets or any(form in text for form in self._telling_forms)
 
     def _read(self) -> None:
         while self._unread:
             secret = self._unread.pop()
-            for part in _parts(secret) - self._secrets:
+            for part in secret_text.parts_of(secret) - self._secrets:
                 self._secrets.add(part)
                 length = len(part.strip())
-                forms = _forms(part) if length >= _SHORTEST_ANYWHERE else set()
-                self._forms |= forms
+                forms = self._hide(part) if length >= SHORTEST_ANYWHERE else set()
                 if length >= _SHORTEST_LEAK:
                     self._telling_forms |= forms
-            # The path of a webhook's URL is its credential, and error pages quote it without the host.
-            url = _URL_PATH.fullmatch(secret.strip())
-            if url and len(url.group(1)) >= _SHORTEST_URL_PATH:
-                self._forms |= _forms(url.group(1))
+            for part in secret_text.possible_parts_of(secret):
+                self._hide(part)
+            for run in secret_text.private_runs_of(secret):
+                self._private_fragments.add(spellings_of(run) if len(run) >= _FRAGMENT else ())
+
+    def _hide(self, part: str) -> set[str]:
+        forms = spellings_of(part)
+        self._unindexed_forms += forms - self._forms
+        self._forms |= forms
+        return forms

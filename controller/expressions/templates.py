@@ -1,6 +1,7 @@
 """Templates: strings with `${...}` in them, and the JSON and the models that hold such strings."""
 
 from collections.abc import Iterator, Set
+from contextlib import suppress
 from typing import TypeVar
 
 from controller.api.base import Json, JsonObject, Model
@@ -9,6 +10,7 @@ from controller.api.marks import Render
 from controller.api.problems import Invalid, at
 from controller.expressions.evaluator import UNKNOWN, Evaluator, Scope
 from controller.expressions.fields import Site, conditions, sites_of
+from controller.expressions.holes import SecretRef
 from controller.expressions.rendering import Rendering, check_placement, sole_placeholder
 from controller.expressions.scanner import Placeholder, scan
 from controller.expressions.selections import narrow, suggestion
@@ -52,6 +54,16 @@ def condition_in(template: str) -> Placeholder:
     if placeholder is None:
         raise Invalid('a condition is one whole ${...}, such as ${inputs.plan == "pro"}')
     return placeholder
+
+
+def secrets_named(template: Json) -> set[SecretRef]:
+    """By every string that can be read as a template. What is wrong with the others is for `check`."""
+    found = set()
+    for site in sites_of(template):
+        with suppress(Invalid):
+            parts = (part.content for part in scan(site.text) if isinstance(part, Placeholder))
+            found |= {content for content in parts if isinstance(content, SecretRef)}
+    return found
 
 
 class Templates:

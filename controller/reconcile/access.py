@@ -2,7 +2,8 @@
 
 import asyncio
 import hmac
-from collections.abc import Callable, Container, Sequence, Set
+from collections.abc import Callable, Container, Iterable, Sequence, Set
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from controller.api.base import Json, JsonObject, Model
@@ -11,12 +12,13 @@ from controller.api.problems import Invalid, Waiting
 from controller.cluster.client import OPERATOR, path_of
 from controller.cluster.dependencies import Dependency, Named
 from controller.cluster.objects import Object
-from controller.cluster.secrets import Secret, check_name, secret_from
+from controller.cluster.secrets import Secret, check_name, is_name, secret_from
 from controller.cluster.shared_reads import SharedReads
 from controller.connections.link import Link
 from controller.expressions.redaction import Redactor
 from controller.expressions.sealed import SecretRef, reveal, secret_refs
 from controller.reconcile.sealed_connections import SealedConnection, seal_connection
+from controller.reconcile.secrecy import Secrecy
 from controller.reconcile.services import Services
 
 M = TypeVar("M", bound=Model)
@@ -36,8 +38,10 @@ class Access:
         namespace: str,
         note: Callable[[Dependency], None] = lambda dependency: None,
         sharing: Sharing | None = None,
+        secrecy: Secrecy | None = None,
     ) -> None:
-        self.redactor = Redactor()
+        self.redactor = secrecy.redactor if secrecy else Redactor()
+        self._secrecy = secrecy
         self._services = services
         self._namespace = namespace
         self._note = note
@@ -82,9 +86,25 @@ class Access:
         """`refs` are its secrets, if the caller has them at hand."""
         refs = secret_refs(sealed) if refs is None else refs
         values = {ref: (await self._holding(ref)).text(ref.key) for ref in sorted(refs)}
-        for value in values.values():
+        for ref, value in values.items():
             self.redactor.add(value)
+            await self.hide(ref)
         return reveal(sealed, values)
+
+    async def hide(self, ref: SecretRef) -> None:
+        """In this pass and in every later one."""
+        if self._secrecy and is_name(ref.name):
+            self._secrecy.hide(ref, await self.secret(ref.name))
+
+    async def hide_all(self, refs: Set[SecretRef], connections: Iterable[str]) -> None:
+        """What is missing or wrong is left for the step that needs it to report."""
+        refs = {*refs, *(self._secrecy.recorded if self._secrecy else ())}
+        for name in sorted(connections):
+            if connection := await self.connection(name):
+                with suppress(Invalid):
+                    refs |= (await seal_connection(connection.body["spec"], self._services.templates)).secrets
+        for ref in sorted(refs):
+            await self.hide(ref)
 
     async def _holding(self, ref: SecretRef) -> Secret:
         secret = await self.secret(ref.name)

@@ -13,9 +13,13 @@ from controller.api.names import ORPHAN
 from controller.api.receipt import Call, Record, Run, Slot, Thing
 from controller.api.status import Phase, State
 from controller.engine import keys, records, runs
+from controller.engine.outcomes import Absent, Unavailable
+from controller.reconcile import rivals
 from controller.reconcile.calls import perform
 from controller.reconcile.ensure.keeper import farewell_from_draft, without_thing
-from controller.reconcile.reports import Report, label
+from controller.reconcile.ensure.look import RECHECK_SECONDS
+from controller.reconcile.holders import Holding
+from controller.reconcile.reports import Report, advice, label
 from controller.reconcile.targets import Target
 from controller.reconcile.visit import Visit
 
@@ -43,7 +47,7 @@ def let_go(visit: Visit, record: Record) -> None:
     if records.is_retired(record):
         visit.journal.drop(record.slot)
     elif record.thing:
-        visit.journal.put(record.but(thing=records.retained(record.thing), undo=None))
+        visit.journal.put(record.but(thing=records.released(record.thing), undo=None))
 
 
 async def clean_up(visit: Visit, current: Set[Slot]) -> list[Report]:
@@ -87,6 +91,11 @@ async def _delete(visit: Visit, slot: Slot, current: Set[Slot]) -> Report:
         await visit.announce("Warning", "NotDeleted", f"step {label(slot)} {message}")
         let_go(visit, record)
         return gone
+    if rival := await _held_by_another(visit, record, thing):
+        message = f"step {label(slot)}: its thing is held by {rivals.held_by(rival)}, so nothing is deleted"
+        await visit.announce("Warning", "NotDeleted", message)
+        let_go(visit, record)
+        return gone
     if not records.is_undone(record):
         report = await _send_farewell(visit, record, thing)
         if report.state is not State.DONE:
@@ -106,6 +115,16 @@ def _may_be_its_successor(visit: Visit, record: Record, thing: Thing) -> bool:
         return False
     is_renamed = successor.identity != thing.identity
     return is_renamed and bool(successor.found) and not records.ids_differ(successor, thing)
+
+
+async def _held_by_another(visit: Visit, record: Record, thing: Thing) -> Holding | None:
+    await rivals.know_all_holders(visit)
+    ours = Holding.of(visit.owner, record, records.deletable(thing))
+    if not visit.services.holders.rivals(ours):
+        return None
+    types = _resource_of(visit, record).connection_types
+    link = await visit.access.link(thing.connection, types) if thing.connection else None
+    return await rivals.outranking(visit, ours, rivals.rivals_of(visit, ours, link), link)
 
 
 def _resource_of(visit: Visit, record: Record) -> Resource[Any]:
@@ -134,10 +153,18 @@ async def _send_farewell(visit: Visit, record: Record, thing: Thing) -> Report:
     if (stray_until := visit.stray_until(record)) > visit.now:
         message = f"waiting until {timestamp(stray_until)} for an unanswered call to land"
         return Report(slot, State.PENDING, message, again_at=stray_until)
+    is_unproven = not thing.seen and thing.applied is not None and thing.next_part is None
+    is_unproven &= _resource_of(visit, record).holds_state
+    if is_unproven and (resolution := visit.requests.take(record, "done")):
+        if "id" not in resolution.outputs:
+            return Report(slot, State.DONE)
+        record = record.but(thing=(thing := thing.but(ref={"id": resolution.outputs["id"]})))
+        visit.journal.put(record)
     call = await _farewell(visit, thing)
     if call is None:
-        return Report(slot, State.FAILED, "it was created, but its id is not known", Phase.FAILED)
-    if (await Target.of(visit, call)).protection.target != thing.target:
+        return _never_read_back(visit, slot, thing.problem or "its id is not known")
+    target = await Target.of(visit, call)
+    if target.protection.target != thing.target:
         message = f"Connection {thing.connection} no longer points where it was made; point it back"
         return Report(slot, State.FAILED, message, Phase.FAILED)
     name = f"delete {visit.services.new_id()}"
@@ -151,7 +178,24 @@ async def _send_farewell(visit: Visit, record: Record, thing: Thing) -> Report:
         converges=True,
         call=call,
     )
+    if is_unproven:
+        async with visit.reading(target.context.connection):
+            finding = await target.find(fresh)
+        if isinstance(finding, Absent | Unavailable):
+            where = "it" if thing.id is None else f"id {thing.id}"
+            cause = finding.message if isinstance(finding, Unavailable) else f"{where} is not found"
+            return _never_read_back(visit, slot, cause)
+        record = record.but(thing=thing.but(seen=True))
     return await perform(visit, record, "undo", runs.succeeding(previous, fresh))
+
+
+def _never_read_back(visit: Visit, slot: Slot, cause: str) -> Report:
+    """The step may be looking in the wrong place, where a deletion would find nothing and count as done."""
+    fix = advice(visit.owner, slot, "--done --output id=ID (delete that one) | --done (it is gone)")
+    message = (
+        f"it was created but never read back, and {visit.clean(cause)}. Find it at the target, then: {fix}"
+    )
+    return Report(slot, State.FAILED, message, Phase.FAILED, visit.now + visit.patient_delay(RECHECK_SECONDS))
 
 
 async def _farewell(visit: Visit, thing: Thing) -> Call | None:

@@ -12,6 +12,10 @@ def _started_as(body: JsonObject) -> str | None:
     return str(uid) if name == metadata["name"] else None
 
 
+def has_started(body: JsonObject) -> bool:
+    return _started_as(body) is not None
+
+
 def started_mark(body: JsonObject) -> dict[str, str]:
     metadata = body["metadata"]
     return {STARTED_AS: f"{metadata['name']}/{_started_as(body) or metadata['uid']}"}

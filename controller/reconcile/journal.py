@@ -154,7 +154,8 @@ class Journal:
 
     @property
     def free_bytes(self) -> int:
-        return MAX_RECEIPT_BYTES - sum(encoded.size for encoded in self._encode())
+        taken = size_of(self.header.secrets) + sum(encoded.size for encoded in self._encode())
+        return MAX_RECEIPT_BYTES - taken
 
     def check_room_for(self, record: Record) -> None:
         free = self.free_bytes + (self._encoded[record.slot].size if record.slot in self else 0)

@@ -16,7 +16,7 @@ from controller.cluster.client import Cluster, Rejected
 from controller.cluster.secrets import Secret, read_secret, try_creating_secret, write_secret
 from controller.expressions.evaluator import Scope
 from controller.expressions.judge import Judge
-from controller.expressions.sealed import has_unknown
+from controller.expressions.sealed import SecretRef, has_unknown
 from controller.reconcile.backlog import Answer, SecretValues
 from controller.reconcile.visit import Visit
 
@@ -45,6 +45,7 @@ async def recorded_call(
     scope: Scope,
     outputs: JsonObject | None = None,
     secret_outputs: SecretOutputs | None = None,
+    has_secret_answers: bool = False,
 ) -> Call:
     """A call that can be sent and judged with no help from the spec."""
     judged = _Judged(action=sealed, kept=[outputs, secret_outputs.data if secret_outputs else None])
@@ -55,6 +56,7 @@ async def recorded_call(
         scope=await visit.services.templates.capture(judged, scope),
         outputs=outputs or {},
         secret_outputs=secret_outputs.wire() if secret_outputs else None,
+        has_secret_answers=has_secret_answers,
     )
 
 
@@ -84,7 +86,7 @@ async def hide_stored(
     for key, stored in secret.data.items() if secret else ():
         value = stored.decode(errors="replace")
         if key in secret_outputs["data"] and _is_sensitive(secret_outputs["data"][key], value, outputs, ref):
-            visit.access.redactor.add(value)
+            await visit.access.hide(SecretRef(secret_outputs["name"], key))
 
 
 async def lack_of_secret(visit: Visit, secret_outputs: SecretOutputs | None) -> str | None:
@@ -119,7 +121,7 @@ async def gather(
     for name, template in wanted.outputs.items():
         try:
             value = await _evaluated(wanted.judge, template, answer)
-            if redactor.leaks(value):
+            if redactor.leaks_part(value, public=str(wanted.ref)):
                 raise Invalid("it holds a secret value; put it in secretOutputs")
             values[name] = value
         except Invalid as error:

@@ -32,7 +32,8 @@ async def fresh_run(
     with at(field, name):
         visit.services.actions.effect(name).check(sealed)
     if is_undo:
-        call = await keeping.recorded_call(visit, name, sealed, scope)
+        is_secret = turn.step.secret_outputs is not None
+        call = await keeping.recorded_call(visit, name, sealed, scope, has_secret_answers=is_secret)
     else:
         secret_outputs = await render_secret_outputs(templates, turn.step, scope)
         call = await keeping.recorded_call(visit, name, sealed, scope, turn.step.outputs, secret_outputs)

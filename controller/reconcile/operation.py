@@ -11,6 +11,7 @@ from controller.api.problems import Invalid
 from controller.api.receipt import End, Failure, Slot
 from controller.api.status import Phase, State
 from controller.engine import records
+from controller.reconcile import ordering
 from controller.reconcile.reports import (
     Report,
     Summary,
@@ -45,7 +46,7 @@ def is_edited(visit: Visit) -> bool:
     return header.failure is None and (header.is_editable or header.retried_at is not None)
 
 
-def take_up_edit(visit: Visit) -> Summary | None:
+async def take_up_edit(visit: Visit) -> Summary | None:
     """None if the Operation can go on with its spec as it is now."""
     if (field := _changed_field(visit)) is None:
         return None
@@ -58,8 +59,8 @@ def take_up_edit(visit: Visit) -> Summary | None:
         return Summary(Phase.CONFLICT, message, stalled=True)
     if held := edit_waits(visit.unsettled.values()):
         return held
+    await _start_again(visit)
     visit.journal.amend(**visit.spec_hashes)
-    _start_again(visit)
     return None
 
 
@@ -79,7 +80,7 @@ def open_receipt(visit: Visit, spec: OperationSpec) -> None:
 async def run_to_end(visit: Visit, spec: OperationSpec) -> Summary:
     journal = visit.journal
     if not visit.unsettled:
-        _apply_resolution(visit)
+        await _apply_resolution(visit)
     if (
         journal.header.failure is None
         and journal.header.end is None
@@ -92,6 +93,8 @@ async def run_to_end(visit: Visit, spec: OperationSpec) -> Summary:
             return replace(held, notes=unsettled)
         if undoing := await undo(visit, spec):
             return undoing
+        if holding := ordering.wait_for_strays(visit):
+            return replace(holding, phase=Phase.UNDOING)
         journal.amend(end=End(phase=Phase.FAILED, at=visit.now))
     return _ended(visit)
 
@@ -100,10 +103,15 @@ async def _go_forward(visit: Visit, spec: OperationSpec) -> Summary | None:
     """None once the Operation has succeeded or has a failure to undo."""
     journal, header = visit.journal, visit.journal.header
     deadline = (header.retried_at or header.started_at) + seconds(spec.deadline) if spec.deadline else None
-    visit.deadline = deadline
     walk = Walk(visit, spec)
-    summary = await walk.run() or await _succeed(visit, walk)
-    visit.deadline = None
+    summary = await ordering.wait_for_turn(visit)
+    if summary is None and journal.header.end is None:
+        visit.deadline = deadline
+        summary = await walk.run()
+        visit.deadline = None
+        if summary is None and (holding := ordering.wait_for_strays(visit)):
+            return replace(holding, steps=walk.steps)
+        summary = summary or await _succeed(visit, walk)
     if summary is None:
         return None
 
@@ -116,8 +124,9 @@ async def _go_forward(visit: Visit, spec: OperationSpec) -> Summary | None:
     if failed and (overdue or all(report.stall for report in unfinished)):
         journal.amend(failure=_failure(visit, failed[0]))
         return None
-    # With every step finished, it is the Operation's own outputs that are in the way.
-    worst = gravest(unfinished) or Report(Slot(spec.steps[-1].name), State.DONE)
+    # With no step unfinished, either its turn has not come or its own outputs are in the way.
+    nearest = spec.steps[-1 if walk.steps else 0]
+    worst = gravest(unfinished) or Report(Slot(nearest.name), State.DONE, summary.message)
     if overdue:
         waited_for = f" ({worst.message})" if worst.message else ""
         message = f"the deadline of {spec.deadline} passed{waited_for}"
@@ -154,7 +163,7 @@ async def _succeed(visit: Visit, walk: Walk) -> Summary | None:
             )
     except Invalid as error:
         return walk.invalid(f"every step is done, but {error}")
-    visit.journal.amend(end=End(phase=Phase.SUCCEEDED, at=visit.now, outputs=outputs))
+    visit.journal.amend(end=End(phase=Phase.SUCCEEDED, at=visit.now, outputs=outputs), secrets={})
     return None
 
 
@@ -162,7 +171,9 @@ def _ended(visit: Visit) -> Summary:
     end, failure = visit.journal.header.end, visit.journal.header.failure
     assert end is not None
     if failure is None:
-        return Summary(end.phase, outputs=end.outputs, ended_at=end.at)
+        higher = visit.journal.header.superseded_by
+        message = higher and f"skipped as superseded: version {higher} has already run"
+        return Summary(end.phase, message, outputs=end.outputs, ended_at=end.at)
     slot = Slot(failure.step, failure.item)
     message = (
         f"{failure.message}. To run the failed and undone steps again, edit the Operation or: "
@@ -177,7 +188,7 @@ def _ended(visit: Visit) -> Summary:
     return Summary(end.phase, f"step {label(slot)}: {message}", stalled=True, ended_at=end.at, notes=notes)
 
 
-def _apply_resolution(visit: Visit) -> None:
+async def _apply_resolution(visit: Visit) -> None:
     journal, requests, asked = visit.journal, visit.requests, visit.requests.resolution
     if asked is None:
         return
@@ -195,11 +206,13 @@ def _apply_resolution(visit: Visit) -> None:
     elif end is None:
         resolve_settled(visit)
     elif requests.take(record, "retry") or (asked.verdict == "done" and resolve_settled(visit)):
-        _start_again(visit)
+        await _start_again(visit)
 
 
-def _start_again(visit: Visit) -> None:
+async def _start_again(visit: Visit) -> None:
     """Failed and undone steps start a new round. What is done and was not undone stays done."""
+    if visit.journal.header.end:
+        await ordering.go_to_the_back(visit)
     for record in visit.journal:
         if records.is_undone(record) or (record.run and record.run.state is State.FAILED):
             record = records.next_round(record)

@@ -56,6 +56,7 @@ async def run_pass(visit: Visit) -> float | None:
         journal.prove_current()
     await journal.commit()
     await journal.confirm_absence()
+    visit.services.holders.pass_ended(visit.owner, journal.receipt.body if journal.receipt else None)
 
     await finalizers.hold_connections(visit)
     released = connections_before - journal.needed_connections
@@ -95,7 +96,7 @@ async def _work(visit: Visit) -> Summary | None:
         return _halted(visit, Summary(Phase.INVALID, error.naming_step(visit.raw_spec), stalled=True))
     if isinstance(spec, StackSpec):
         return await stack.converge(visit, spec)
-    if held := operation.take_up_edit(visit):
+    if held := await operation.take_up_edit(visit):
         return _halted(visit, held)
     operation.open_receipt(visit, spec)
     return await operation.run_to_end(visit, spec)

@@ -60,7 +60,7 @@ async def plan(services: Services, owner: Owner, body: JsonObject) -> list[Plann
     visit = Visit(services, Object(services.cluster, owner.kind, body), journal, Backlog(), read_only=True)
     cleanup.weaken_policies(visit)
     await settle(visit)
-    if owner.kind == "Operation" and (held := operation.take_up_edit(visit)):
+    if owner.kind == "Operation" and (held := await operation.take_up_edit(visit)):
         return _overall("conflict" if held.phase is Phase.CONFLICT else "blocked", held.message)
     if failure := journal.header.failure:
         return _overall("blocked", f"this Operation failed at step {failure.step}: {failure.message}")

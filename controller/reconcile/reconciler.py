@@ -86,6 +86,7 @@ class Reconciler:
         await self._record(backlog, journal, subject)
         if subject is None:
             services.dependencies.keep_only(owner, set())
+            services.holders.pass_ended(owner, None)
             return await self._tend_ownerless(journal, began)
 
         # Whatever was applied before this version of the owner shows in any read begun after its sighting.

@@ -15,6 +15,8 @@ from controller.engine.events import Wait
 
 Verb = Literal["run", "create", "update", "adopt", "delete", "unknown"]
 
+_MOST_NAMED = 10
+
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
@@ -74,6 +76,11 @@ class Summary:
 
 def label(slot: Slot) -> str:
     return step_label(slot.step, slot.item)
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def advice(owner: Owner, slot: Slot, options: str) -> str:

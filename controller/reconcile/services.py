@@ -11,6 +11,10 @@ from controller.cluster.client import Cluster
 from controller.cluster.dependencies import Dependencies
 from controller.connections.links import Links
 from controller.expressions.templates import Templates
+from controller.reconcile.holders import Holders
+from controller.reconcile.lanes import Lanes
+from controller.reconcile.listings import Listings
+from controller.reconcile.secrecy import RecentValues
 from controller.reconcile.stopwatch import Stopwatch
 
 
@@ -32,6 +36,10 @@ class Services:
     dependencies: Dependencies
     actions: Actions = field(default_factory=Actions)
     observer: Observer = field(default_factory=Observer)
+    listings: Listings = field(default_factory=Listings)
+    holders: Holders = field(default_factory=Holders)
+    lanes: Lanes = field(default_factory=Lanes)
+    recent_secrets: RecentValues = field(default_factory=RecentValues)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     key_scope: str = ""
     may_start: Callable[[], bool] = lambda: True  # false while draining

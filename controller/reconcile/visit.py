@@ -8,8 +8,11 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import Literal
 
+from cachetools import LRUCache
+
 from controller.actions.protocol import Context
 from controller.api.base import JsonObject, Model, moment_of, seconds, timestamp
+from controller.api.budget import ANSWERS
 from controller.api.canonical import digest
 from controller.api.names import RECONCILE, Owner
 from controller.api.problems import Invalid, Waiting
@@ -23,12 +26,15 @@ from controller.engine import records
 from controller.engine.machine import LONGEST_RECHECK
 from controller.expressions.evaluator import Scope
 from controller.expressions.judge import Judge
+from controller.expressions.redaction import Redactor
+from controller.expressions.sealed import SecretRef
 from controller.reconcile.access import Access, Sharing
 from controller.reconcile.backlog import Backlog
 from controller.reconcile.journal import Journal
 from controller.reconcile.progress import ProgressTimer
-from controller.reconcile.reports import Report, label
+from controller.reconcile.reports import Report, label, outputs_of
 from controller.reconcile.requests import Requests
+from controller.reconcile.secrecy import Secrecy, named_in
 from controller.reconcile.services import Services
 
 log = logging.getLogger(__name__)
@@ -40,6 +46,9 @@ FIRST_PATIENCE = 5.0
 LATER_PATIENCE = 120.0
 DEFAULT_WIDTH = 10
 _LONGEST_MESSAGE = 1000
+
+# The Operations of an Inbox all have the same steps.
+_named_in_steps: LRUCache[str, tuple[set[SecretRef], set[str]]] = LRUCache(256)
 
 
 class Interrupted(Exception):
@@ -64,7 +73,8 @@ class Visit:
         self.backlog = backlog
         self.read_only = read_only
         self.used: set[Dependency] = set()
-        self.access = Access(services, self.owner.namespace, self.use, sharing)
+        secrecy = Secrecy(journal, services.recent_secrets, Redactor(lambda: self._public_text))
+        self.access = Access(services, self.owner.namespace, self.use, sharing, secrecy)
         self.requests = Requests(subject, journal)
         self.progress = ProgressTimer()
         # Calls that were found in doubt and still are, by step and item.
@@ -74,6 +84,8 @@ class Visit:
         self._patience = FIRST_PATIENCE
         self._calls_ended = self._calls_ended_when_confirmed = 0
         self._confirming = asyncio.Lock()
+        self._learning_secrets = asyncio.Lock()
+        self._knows_secrets = False
 
     @property
     def now(self) -> float:
@@ -89,6 +101,12 @@ class Visit:
         """By their names in the Receipt. Taken from the spec as stored, which no release adds defaults to."""
         spec = self.raw_spec
         return {"inputs_hash": digest(spec.get("inputs") or {}), "steps_hash": digest(spec["steps"])}
+
+    @cached_property
+    def _public_text(self) -> str:
+        """What those who can read the owner and its Receipt can see already."""
+        kept = [(outputs_of(record), record.thing and record.thing.id) for record in self.journal]
+        return str([self.owner, self.raw_spec, kept])
 
     @property
     def is_as_recorded(self) -> bool:
@@ -146,6 +164,7 @@ class Visit:
     async def context(
         self, model: Model, connection_types: Sequence[str], scope: Scope, service_account: str
     ) -> Context:
+        await self._learn_secrets()
         name = connection_of(model) if connection_types else None
         retention = self.journal.header.retention
         return Context(
@@ -158,6 +177,16 @@ class Visit:
             watch=self.use,
             retention=None if retention is None else seconds(retention),
         )
+
+    async def _learn_secrets(self) -> None:
+        """Before the first word from any target."""
+        async with self._learning_secrets:
+            if not self._knows_secrets:
+                steps_hash = self.spec_hashes["steps_hash"]
+                if (named := _named_in_steps.get(steps_hash)) is None:
+                    named = _named_in_steps[steps_hash] = named_in(self.raw_spec["steps"])
+                await self.access.hide_all(*named)
+                self._knows_secrets = True
 
     @asynccontextmanager
     async def slot(self, link: Link | None) -> AsyncIterator[None]:
@@ -239,7 +268,8 @@ class Visit:
         # Turns that need no I/O would otherwise keep the event loop to themselves.
         await asyncio.sleep(0)
         try:
-            return await job()
+            with ANSWERS.holding():
+                return await job()
         except Invalid as error:
             return Report(slot, State.PENDING, self.clean(str(error)), Phase.INVALID)
         except Waiting as error:

@@ -14,6 +14,8 @@ from controller.api.steps import Action, Ensure, Step
 from controller.cluster.secrets import is_name
 from controller.engine import records
 from controller.expressions.evaluator import UNKNOWN
+from controller.expressions.sealed import has_unknown
+from controller.reconcile import keeping
 from controller.reconcile.ensure.turn import take_ensure_turn
 from controller.reconcile.once import take_once_turn
 from controller.reconcile.reports import Proposal, Report, StepReport, Summary, advice, label, summarise
@@ -138,13 +140,19 @@ class Walk:
             return Report(turn.slot, State.PENDING, proposal=Proposal("unknown"))
         if not turn.wanted:
             return Report(turn.slot, State.SKIPPED)
-        self.trail.claim_secret_keys(
-            turn.slot, await render_secret_outputs(self.visit.services.templates, step, turn.scope)
-        )
+        secret_outputs = await render_secret_outputs(self.visit.services.templates, step, turn.scope)
+        self.trail.claim_secret_keys(turn.slot, secret_outputs)
         if step.once:
-            return await take_once_turn(self.visit, self.trail, turn, step.once)
-        assert step.ensure is not None
-        return await take_ensure_turn(self.visit, self.trail, turn, step.ensure)
+            report = await take_once_turn(self.visit, self.trail, turn, step.once)
+        else:
+            assert step.ensure is not None
+            report = await take_ensure_turn(self.visit, self.trail, turn, step.ensure)
+        if secret_outputs and report.state is State.DONE and not has_unknown(secret_outputs.name):
+            thing = self.visit.journal[report.slot].thing
+            await keeping.hide_stored(
+                self.visit, secret_outputs.wire(), step.outputs, thing.ref if thing else None
+            )
+        return report
 
 
 async def take_turns(

@@ -86,7 +86,6 @@ class Operator:
         self._queue = WorkQueue(settings.limits, lambda key: self._triggers.priority_when_due(key))
         self._workers = Workers(self._queue, self._run_pass, self._must_finish, self._metrics)
         self._dependants = Dependants(cluster, self._workers.wake_for_dependency)
-        self._triggers: Triggers = Triggers(self._workers, self._dependants)
         services = Services(
             cluster=cluster,
             templates=templates,
@@ -98,6 +97,7 @@ class Operator:
             may_send=self._is_leading,
             may_start=lambda: self._is_leading() and not self._stopping.is_set(),
         )
+        self._triggers: Triggers = Triggers(self._workers, self._dependants, services)
         self._reconciler = Reconciler(services)
         self._inbox = InboxService(services, settings.namespaces, settings.inbox)
         self._metrics.registry.register(
@@ -165,6 +165,7 @@ class Operator:
             self._notice,
             self._triggers.listed,
         )
+        self._triggers.start(self._settings.namespaces)
         self._dependants.open()
         self._workers.resume()
         try:

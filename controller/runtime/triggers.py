@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from controller.api.names import CONTROL_ANNOTATIONS, FINALIZER, FORGET, Owner, 
 from controller.api.status import Phase
 from controller.cluster.dependencies import Named
 from controller.reconcile.reconciler import Sighting, is_at_rest, is_newcomer, receipt_due_at
+from controller.reconcile.services import Services
 from controller.runtime.dependants import Dependants
 from controller.runtime.work_queue import DeletedConnection, Key, Priority
 from controller.runtime.workers import Workers
@@ -45,7 +47,8 @@ def _is_echo(owner: Owner, before: _Seen, seen: _Seen) -> bool:
 
 
 class Triggers:
-    def __init__(self, workers: Workers, dependants: Dependants) -> None:
+    def __init__(self, workers: Workers, dependants: Dependants, services: Services) -> None:
+        self._services = services
         self._workers = workers
         self._dependants = dependants
         self._owners: dict[Owner, _Seen] = {}
@@ -56,12 +59,14 @@ class Triggers:
 
     def notice(self, kind: str, happening: Happening, body: JsonObject) -> None:
         namespace, name = sys.intern(body["metadata"]["namespace"]), body["metadata"]["name"]
+        if happening == "LISTED":
+            self._services.listings.began(kind, namespace)
         match kind:
             case "Stack":
                 self._notice_owner(Owner("Stack", namespace, name), happening, body)
             case "Operation":
                 self._notice_owner(Owner("Operation", namespace, name), happening, body)
-            case "Receipt" if happening != "DELETED":
+            case "Receipt":
                 self._notice_receipt(namespace, name, happening, body)
             case "Connection":
                 self._notice_connection(namespace, name, happening, body["metadata"])
@@ -70,6 +75,7 @@ class Triggers:
 
     def listed(self, kind: str, namespace: str | None, began_at: float) -> None:
         """A listing has ended. The owners that it left out went while nothing was watching."""
+        self._services.listings.ended(kind, namespace)
         for owner, seen in list(self._owners.items()):
             if owner.kind != kind or namespace not in (None, owner.namespace):
                 continue
@@ -78,6 +84,12 @@ class Triggers:
             elif owner in self._due_once_listed:
                 self._workers.wake(owner, Priority.ROUTINE)
             self._due_once_listed.discard(owner)
+
+    def start(self, namespaces: Sequence[str]) -> None:
+        """Before the watches start."""
+        self._services.listings.expect(("Operation", "Receipt"), namespaces)
+        self._services.holders.clear()
+        self._services.lanes.clear()
 
     def clear(self) -> None:
         self._owners.clear()
@@ -98,6 +110,8 @@ class Triggers:
 
     def _notice_owner(self, owner: Owner, happening: Happening, body: JsonObject) -> None:
         self._newcomers.pop(owner, None)
+        if next_in_lane := self._services.lanes.notice(owner, None if happening == "DELETED" else body):
+            self._workers.wake(next_in_lane, Priority.CHANGE)
         if happening == "DELETED":
             self._owners.pop(owner, None)
             self._workers.wake(owner, Priority.FOLLOW_UP)
@@ -132,6 +146,10 @@ class Triggers:
     def _notice_receipt(self, namespace: str, name: str, happening: Happening, body: JsonObject) -> None:
         metadata, spec = body["metadata"], body["spec"]
         owner = Owner(spec["owner"]["kind"], namespace, spec["owner"]["name"])
+        self._services.holders.notice(body, is_deleted=happening == "DELETED")
+        self._services.lanes.notice_receipt(owner, spec, is_deleted=happening == "DELETED")
+        if happening == "DELETED":
+            return
         if happening != "MODIFIED":
             self._wake_dependants(namespace, Named("Receipt", name))
         if FORGET in (metadata.get("annotations") or {}):
@@ -142,7 +160,7 @@ class Triggers:
             self._workers.wake(owner, Priority.FOLLOW_UP)
         elif (due_at := receipt_due_at(spec)) is not None:
             # Keys kept for an Inbox can be many, and none needs a pass before it expires.
-            self._workers.wake_after(owner, max(0, due_at - time.time()))
+            self._workers.wake_after(owner, max(0, due_at - self._services.clock()))
 
     def _notice_connection(
         self, namespace: str, name: str, happening: Happening, metadata: JsonObject

@@ -13,6 +13,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: fixpoint}
+      annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: spool}
     spec:
       serviceAccountName: fixpoint
       enableServiceLinks: false
@@ -27,6 +28,9 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {app.kubernetes.io/name: fixpoint}
+      volumes:
+        # Large bodies wait here for room in memory. They take at most 2 GiB.
+        - {name: spool, emptyDir: {sizeLimit: 3Gi}}
       containers:
         - name: operator
           image: fixpoint:0.1.0
@@ -41,6 +45,9 @@ spec:
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
+            - {name: TMPDIR, value: /var/spool/fixpoint}
+          volumeMounts:
+            - {name: spool, mountPath: /var/spool/fixpoint}
           ports:
             - {name: inbox, containerPort: 8080}
             - {name: health, containerPort: 8081}
@@ -64,7 +71,7 @@ spec:
                 command: [sleep, "5"]
           resources:
             requests: {cpu: 100m, memory: 256Mi}
-            # Costly expressions run in child processes, which may take 704 MiB between them.
+            # Costly expressions run in child processes, which may take 896 MiB between them.
             limits: {memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false

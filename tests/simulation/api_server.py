@@ -92,6 +92,8 @@ class ApiServer:
         if method != "GET":
             self.writes.append((method, path))
         match method:
+            case "POST" if query:  # a dry run
+                return from_json(body)
             case "GET" if query:
                 selected = [
                     o for o in self._list(path) if query["labelSelector"] in o["metadata"].get("labels", ())

@@ -43,6 +43,9 @@ class Session:
     async def tables_that_cannot_roll_back(self, commands):
         return []
 
+    async def tables_that_could_keep_a_trace(self, commands):
+        return []
+
     async def run(self, command, params):
         await self.round_trip()
         effect = self.world.effects.propose(dict(params))

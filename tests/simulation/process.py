@@ -1,28 +1,39 @@
-"""One operator process: the product's Reconciler, with fate standing between it and the world."""
+"""One operator process: the product's triggers, queue, workers and Reconciler, with fate between them and
+the world."""
 
 import asyncio
 import contextlib
+import math
+from collections import deque
 from functools import cached_property
 from random import Random
+from types import SimpleNamespace
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from controller.api.names import CONTROL_ANNOTATIONS, Owner
-from controller.cluster.client import Cluster, ClusterError, Rejected, Unreachable
+from controller.api.names import Owner
+from controller.cluster.client import Cluster, ClusterError, Rejected, Unreachable, path_of
+from controller.cluster.clock import ServerClock
 from controller.connections.link import Environment, Link
 from controller.connections.network import NetworkPolicy
 from controller.expressions.templates import Templates
 from controller.inbox.backlog import Backlogs
+from controller.inbox.delivery import INBOX_LABEL
 from controller.inbox.intake import Intake
-from controller.reconcile.reconciler import Reconciler, Sighting, is_newcomer
+from controller.reconcile.reconciler import Reconciler
 from controller.reconcile.services import Services
-from controller.runtime.workers import FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS
+from controller.runtime.dependants import Dependants
+from controller.runtime.triggers import Triggers
+from controller.runtime.work_queue import Limits, Priority, WorkQueue
+from controller.runtime.workers import Workers
 from tests.simulation import billing
 from tests.simulation.api_server import NAMESPACE
 
 # Only plain paths are used, which need no CEL process, so one instance can serve every loop.
 _TEMPLATES = Templates()
 _ENVIRONMENT = Environment(NetworkPolicy())
+_WATCHED = ("Stack", "Operation", "Receipt", "Connection", "Secret")
+_NO_METRICS = SimpleNamespace(passed=lambda *_: None)
 
 
 class _Link(Link):
@@ -36,93 +47,117 @@ class _Link(Link):
 
 
 class Process(Cluster):
-    """Its own Cluster, Links and Dependencies. It never hears of a change to a Connection or Secret."""
+    """Its own Cluster and Links."""
 
     def __init__(self, world):
         self.world = world
         self.is_dead = False
         self._frozen_until = 0.0
         self._links = {}
-        self._wakers = {}
-        self._tasks = []
-        self._newcomers = {}
-        self._awaiting_receipt = set()
+        self._tasks = {}  # a set would not keep its order from run to run
+        self._unheard = {kind: deque() for kind in _WATCHED}
+        self._backlogs = Backlogs(cluster_wide=True)
+        own_skew, self._server_skew = world.skews()
+        self._clock = ServerClock(lambda: world.now + own_skew, world.loop.time)
+        self._read_the_date(world.loop.time())
+
+        queue = WorkQueue(Limits(), lambda key: self._triggers.priority_when_due(key), world.loop.time)
+        workers = self._workers = Workers(queue, self._run_pass, self._must_finish, _NO_METRICS)
+        dependants = Dependants(self, workers.wake_for_dependency)
         random = Random(world.random.getrandbits(32))
-        self.services = Services(
-            self,
-            _TEMPLATES,
-            self,
-            self,
-            clock=world.loop.wall_time,
-            random=random,
-        )
+        self.services = Services(self, _TEMPLATES, self, dependants, clock=self._clock, random=random)
+        self._triggers = Triggers(workers, dependants, self.services)
         self._reconciler = Reconciler(self.services)
-        for kind in ("Stack", "Operation", "Receipt"):
+
+        self._triggers.start(())
+        dependants.open()
+        workers.resume()
+        self.spawn(workers.run())
+        for kind in _WATCHED:
             for body in world.api.all(kind):
-                self.notice(None, body)
+                self._tell(kind, self._hear, "LISTED", body)
+            self._tell(kind, self._hear_end_of_listing, kind)
 
     def link(self, namespace, name, spec):
         if name not in self._links or self._links[name].spec != spec:
             self._links[name] = _Link(self, namespace, name, spec)
         return self._links[name]
 
-    def use(self, owner, dependency):
-        if dependency.kind == "Receipt":
-            self._awaiting_receipt.add(owner)
-
-    def keep_only(self, owner, dependencies): ...
-
     def notice(self, before, after):
         body = after or before
-        if body["kind"] == "Receipt" and before is None:
-            owner = Owner(body["spec"]["owner"]["kind"], NAMESPACE, body["spec"]["owner"]["name"])
-            if owner in self._awaiting_receipt or not self.world.api.has(owner.kind, owner.name):
-                self.wake(owner)
-        elif body["kind"] in ("Stack", "Operation") and not _is_echo(before, after):
-            owner = Owner(body["kind"], NAMESPACE, body["metadata"]["name"])
-            # Never withdrawn, as if the watch lagged.
-            if after and is_newcomer(after):
-                self._newcomers[owner] = Sighting("", 0, from_json(to_json(after)))
-            self.wake(owner)
+        if body.get("kind") in _WATCHED:
+            happening = "MODIFIED" if before and after else "ADDED" if after else "DELETED"
+            self._tell(body["kind"], self._hear, happening, body)
+
+    def _tell(self, kind, *news):
+        """Each kind has a watch of its own, which keeps its order and may lag."""
+        world, unheard = self.world, self._unheard[kind]
+        unheard.append(news)
+        if len(unheard) == 1:
+            lag = world.random.uniform(0, 3) if world.chance(0.3) else world.latency()
+            world.loop.call_later(lag, self._catch_up, unheard)
+
+    def _catch_up(self, unheard):
+        if self.world.now < self._frozen_until:
+            self.world.loop.call_later(self._frozen_until - self.world.now, self._catch_up, unheard)
+            return
+        while unheard and not self.is_dead:
+            hear, *what = unheard.popleft()
+            hear(*what)
+
+    def _hear(self, happening, body):
+        kind, metadata = body["kind"], body["metadata"]
+        if kind in ("Connection", "Secret"):
+            self._reconciler.shared_reads.changed(path_of(kind, metadata["namespace"], metadata["name"]))
+        if INBOX_LABEL in metadata.get("labels", ()) and kind == "Operation":
+            self._backlogs.seen(body, deleted=happening == "DELETED")
+        self._triggers.notice(kind, happening, body)
+
+    def _hear_end_of_listing(self, kind):
+        self._triggers.listed(kind, None, 0)
+        if kind == "Operation":
+            self._backlogs.listed(
+                None, {(NAMESPACE, body["metadata"]["name"]) for body in self.world.api.all(kind)}
+            )
 
     def wake(self, owner):
-        if owner not in self._wakers:
-            self._wakers[owner] = asyncio.Event()
-            self.spawn(self._work(owner, self._wakers[owner]))
-        self._wakers[owner].set()
+        self._workers.wake(owner, Priority.CHANGE)
 
     def spawn(self, work):
         """The task dies with the process."""
-        self._tasks.append(task := self.world.spawn(work))
+        self._own(task := self.world.spawn(work))
         return task
+
+    def _own(self, task):
+        self._tasks[task] = None
+        task.add_done_callback(self._tasks.pop)
 
     @cached_property
     def intake(self):
-        backlogs = Backlogs(cluster_wide=True)
-        backlogs.listed(None, set())
-        return Intake(self.services, backlogs)
+        return Intake(self.services, self._backlogs)
 
-    async def _work(self, owner, woken):
-        delay, failures = None, 0
-        while True:
-            timer = None if delay is None else self.world.loop.call_later(delay, woken.set)
-            await woken.wait()
-            woken.clear()
-            if timer:
-                timer.cancel()
-            try:
-                delay = await self._reconciler.reconcile(owner, self._newcomers.pop(owner, None))
-                failures = 0
-            except ClusterError:
-                failures += 1
-                delay = min(
-                    FIRST_BACKOFF_SECONDS * 2**failures, LONGEST_BACKOFF_SECONDS
-                ) * self.world.random.uniform(0.5, 1)
+    async def _run_pass(self, key):
+        self._own(asyncio.current_task())
+        try:
             self.world.count_pass()
+            if isinstance(key, Owner):
+                return await self._reconciler.reconcile(key, self._triggers.take_sighting(key))
+            return await self._reconciler.release_connection(key.namespace, key.name)
+        except ClusterError:
+            raise
+        except Exception as error:
+            self.world.fail(error)  # the workers would only log it
+            raise
+
+    def _must_finish(self, key):
+        return isinstance(key, Owner) and self._reconciler.has_unrecorded_outcomes(key)
+
+    def _read_the_date(self, asked_at):
+        self._clock.observe(math.floor(self.world.now + self._server_skew), self.world.loop.time() - asked_at)
 
     def kill(self):
         self.is_dead = True
-        for task in self._tasks:
+        for task in list(self._tasks):
             task.cancel()
 
     def freeze(self, seconds):
@@ -142,10 +177,12 @@ class Process(Cluster):
         while world.now < self._frozen_until and not self.is_dead:
             await asyncio.sleep(self._frozen_until - world.now)
         if self.is_dead:
+            asyncio.current_task().cancel()  # or the workers would take it for a driver's slip
             raise asyncio.CancelledError
 
     async def request(self, identity, method, path, *, body=None, query=None, content_type=None, accept=None):
         world, arguments = self.world, (method, path, to_json(body), query, content_type)
+        asked_at = world.loop.time()
         await self.yield_to_fate()
         if world.is_down("api"):
             raise Unreachable("connection refused")
@@ -163,6 +200,7 @@ class Process(Cluster):
         ):
             world.trace("stale read", path)
             return stale
+        self._read_the_date(asked_at)
         answer = world.api.handle(*arguments)
         if world.chance(0.5):
             raise Unreachable("connection reset")
@@ -176,16 +214,3 @@ class Process(Cluster):
 def _handle_unheard(api, arguments):
     with contextlib.suppress(Rejected):
         api.handle(*arguments)
-
-
-def _is_echo(before, after):
-    had_ended, has_ended = ("endedAt" in (body or {}).get("status", ()) for body in (before, after))
-    return _intent(before) == _intent(after) and (has_ended or not had_ended)
-
-
-def _intent(body):
-    if body is None:
-        return None
-    metadata = body["metadata"]
-    asked = [metadata.get("annotations", {}).get(name) for name in CONTROL_ANNOTATIONS]
-    return metadata["uid"], metadata["generation"], "deletionTimestamp" in metadata, asked

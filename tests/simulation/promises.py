@@ -1,6 +1,7 @@
 """What must hold of every Receipt that is written, and of an owner at rest, by the targets' own account."""
 
 from controller.api.base import moment_of, seconds
+from tests.simulation.world import SETTLE, TIMEOUT
 
 ITEMS = ["x", "y"]
 
@@ -17,6 +18,7 @@ class Promises:
         self.has_lost_receipt = False
         self.was_ever_applied = False
         self.applied_at = None  # set while the owner exists
+        self.quiet_at = {}  # by attempt: the true time after which it cannot land
         self._world = world
         self._manifest = manifest
         world.api.watchers.append(self._check_write)
@@ -33,7 +35,7 @@ class Promises:
 
     def _check_expiry(self, receipt):
         world, self.has_expired = self._world, True
-        due = moment_of(receipt["end"]["at"]) + seconds(receipt["retention"])
+        due = moment_of(receipt["goneAt"]) + seconds(receipt["retention"]) - world.worst_skew
         world.expect(world.now >= due, "a Receipt lasts for its retention")
         world.expect((self.applied_at or due) >= due, "an Operation applied in time keeps its Receipt")
         # Whatever is applied now is a new Operation, and no longer this schedule's.
@@ -41,6 +43,8 @@ class Promises:
 
     def check_receipt(self, receipt):
         for record in receipt["records"]:
+            for run in filter(None, (record.get("run"), record.get("undo"))):
+                self.quiet_at.setdefault(run.get("attempt"), self._world.now + TIMEOUT + SETTLE + 1)
             if "run" in record and record["run"].get("purpose", "once") == "once":
                 self._check_once(record)
         if "end" in receipt:

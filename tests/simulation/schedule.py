@@ -12,14 +12,16 @@ from controller.inbox.intake import New, Repeat
 from controller.inbox.message import Message
 from hack.testbed.manifests import operation, resource, stack
 from tests.simulation import steps
+from tests.simulation.rivals import RivalStory
 from tests.simulation.story import Story
 from tests.simulation.world import World
 
 
 def run_schedule(seed, verbose=False):
     """Raises BrokenPromise."""
-    with World(seed, operators=2, verbose=verbose) as world:
-        [story] = world.random.choices((OperationStory, InboxStory, StackStory), weights=(70, 20, 10))
+    with World(seed, operators=0, verbose=verbose) as world:
+        stories = {OperationStory: 55, InboxStory: 15, StackStory: 10, RivalStory: 10}
+        [story] = world.random.choices(list(stories), list(stories.values()))
         story(world).run()
 
 
@@ -27,7 +29,9 @@ class OperationStory(Story):
     def declare(self):
         maybe = self.maybe
         spec = maybe(0.2, deadline="40s") | maybe(0.25, ttlAfterSuccess="5s", retention="60s")
-        made = [self.once(name, **maybe(0.5, undo=self.random.choice(steps.GUARDS))) for name in self.guards]
+        made = [
+            self.once(name, **maybe(0.5, undo=self.random.choice(self.safe_guards))) for name in self.guards
+        ]
         if self.random.random() < 0.3:
             self.world.effects.refused |= {made[-1]["name"], made[-1]["name"] + "y"}
         return operation("owner", *made, **spec)
@@ -45,7 +49,7 @@ class OperationStory(Story):
             self.apply()
 
     def retry(self):
-        self.world.run(1)  # `startedAt`, by which lookups tell rounds apart, counts whole seconds
+        self.world.run(2 + self.world.worst_skew)  # lookups tell rounds apart by `startedAt`
         receipt = self.world.receipt(self.manifest)
         if (
             self.owner
@@ -80,7 +84,7 @@ class InboxStory(OperationStory):
     def apply_at_expiry(self):
         receipt = self.world.receipt(self.manifest)
         if receipt and "end" in receipt["spec"] and receipt["spec"]["retention"] == "60s":
-            lifetime = self.random.choice((6, 60))  # of the Operation, or of its Receipt
+            lifetime = self.random.choice((6, 66))  # of the Operation, or of its Receipt
             due = moment_of(receipt["spec"]["end"]["at"]) + lifetime + self.random.uniform(-1, 1)
             self.world.run(max(0, due - self.world.now))
         self.apply()
@@ -120,7 +124,8 @@ class StackStory(Story):
             )
             for name in list(self.guards)[:2]
         ]
-        connection, lookup = self.random.choice((("plain", True), ("keyed", False), ("plain", False)))
+        keyed = "keyed" if "Key" in self.safe_guards else "plain"
+        connection, lookup = self.random.choice((("plain", True), (keyed, False), ("plain", False)))
         made.append(
             steps.customer(
                 connection=connection, lookup=lookup, plan="${inputs.plan}", deletionPolicy="Delete"

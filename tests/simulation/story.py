@@ -2,13 +2,13 @@
 
 from controller.api.names import STARTED_AS
 from controller.api.receipt import Record
-from controller.engine import records, runs
+from controller.engine import records
 from tests.simulation import steps
 from tests.simulation.promises import ITEMS, Promises, ref_of
 from tests.simulation.world import owner_of
 
 # Longer than the longest backoff, freeze and late COMMIT together, and than a Stack's interval.
-_CALM = 700
+CALM = 700
 
 
 class Story:
@@ -19,7 +19,14 @@ class Story:
         self.random = world.random
         # Most faults show in one step, and a short schedule leaves time for more of them.
         [names] = self.random.choices(("a", "ab", "abc"), weights=(70, 22, 8))
-        self.guards = {name: self.random.choice(steps.GUARDS) for name in names}
+        world.skew_clocks()
+        # How much of a key's window has passed can be told only by a clock that all share.
+        self.safe_guards = [
+            guard for guard in steps.GUARDS if "Key" not in guard or world.server_skews == (0,)
+        ]
+        self.guards = {name: self.random.choice(self.safe_guards) for name in names}
+        for _ in range(2):
+            world.start_operator()
         self.manifest = self.declare()
         self.promises = Promises(world, self.manifest)
         world.billing.marks_replays = self.random.random() < 0.7
@@ -109,7 +116,7 @@ class Story:
                 run
                 and run.state == "InDoubt"
                 and entry.get("attempt") == run.attempt
-                and self.world.now > runs.quiet_at(run)
+                and self.world.now > self.promises.quiet_at[run.attempt]
             ):
                 verdict, outputs = self._truth(record, side)
                 self.world.resolve(self.manifest, record.step, verdict, record.item, **outputs)
@@ -146,6 +153,6 @@ class Story:
         self.world.run(0)
 
     def settle_down(self):
-        self.world.run(_CALM)
+        self.world.run(CALM)
         while not self.promises.has_expired and self.resolve():
-            self.world.run(_CALM)
+            self.world.run(CALM)

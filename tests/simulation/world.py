@@ -4,12 +4,15 @@ import asyncio
 import json
 import time
 from contextlib import ExitStack
+from functools import partial
 from random import Random
 
 from pytest import MonkeyPatch
 
 from controller.actions.sql import once
 from controller.api.names import RESOLVE, Owner
+from controller.cluster import backoff
+from controller.runtime import workers
 from hack.testbed.manifests import connection
 from tests.simulation import database
 from tests.simulation.api_server import NAMESPACE, ApiServer
@@ -40,6 +43,9 @@ class World:
         self.loop = VirtualLoop()
         self.fault_rate = 0.0
         self.down_until = {}
+        self.own_skews = self.server_skews = (
+            0,
+        )  # what an operator's clock, and its API server's, may be off by
         self.replies_to_lose = []  # functions of a request; each loses one reply
         self.api = ApiServer(self.loop.wall_time)
         self.effects = Effects(self)
@@ -57,6 +63,8 @@ class World:
         patches = self._exits.enter_context(MonkeyPatch.context())
         patches.setattr(time, "time", self.loop.wall_time)
         patches.setattr(time, "monotonic", self.loop.time)
+        patches.setattr(backoff, "random", Random(self.random.getrandbits(32)))
+        patches.setattr(workers, "Damper", partial(workers.Damper, self.loop.time))
         patches.setattr(once, "session_for", database.session_for)
         patches.setattr(once, "LedgerTable", database.LedgerTable)
         self.loop.set_exception_handler(lambda loop, context: self._errors.append(context.get("exception")))
@@ -94,6 +102,23 @@ class World:
         if not holds:
             self.trace("BROKEN", promise)
             self._errors.append(BrokenPromise(promise))
+
+    def fail(self, error):
+        self._errors.append(error)
+
+    def skew_clocks(self):
+        """Of the operators that start from now on. In some worlds the API servers disagree too."""
+        self.own_skews = (0, 0, 60, -60, 3600, -3600)
+        if self.random.random() < 0.25:
+            self.server_skews = (0, 60, -60)
+
+    @property
+    def worst_skew(self):
+        """Between the times that two operators record. A Date header has whole seconds."""
+        return max(self.server_skews) - min(self.server_skews) + 2
+
+    def skews(self):
+        return self.random.choice(self.own_skews), self.random.choice(self.server_skews)
 
     def count_pass(self):
         self._passes += 1

@@ -8,6 +8,7 @@ import pytest
 from controller.api.base import timestamp
 from controller.api.names import FINALIZER, FORGET, RESOLVE, STARTED_AS, Owner
 from controller.cluster.dependencies import Named
+from controller.reconcile.services import Services
 from controller.runtime.dependants import Dependants
 from controller.runtime.triggers import Triggers
 from controller.runtime.work_queue import Priority
@@ -22,7 +23,9 @@ class Rig:
         self.workers.wake_for_dependency = lambda owner: self.workers.wake(owner, FOLLOW_UP)
         self.dependants = Dependants(Mock(), Mock())
         self.dependants.open()
-        self.triggers = Triggers(self.workers, self.dependants)
+        self.triggers = Triggers(
+            self.workers, self.dependants, Services(Mock(), Mock(), Mock(), self.dependants)
+        )
 
     def see(self, kind, happening, *, status=None, spec=None, **metadata):
         self.workers.reset_mock()

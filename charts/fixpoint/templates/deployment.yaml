@@ -6,9 +6,7 @@
 {{- $_ := set $deployment.metadata "namespace" .Release.Namespace }}
 {{- $_ := set $deployment.spec "replicas" .Values.replicas }}
 {{- $_ := merge $template.metadata.labels .Values.podLabels }}
-{{- with .Values.podAnnotations }}
-  {{- $_ := set $template.metadata "annotations" . }}
-{{- end }}
+{{- $_ := mergeOverwrite $template.metadata.annotations .Values.podAnnotations }}
 
 {{- $_ := set $template.spec "terminationGracePeriodSeconds" .Values.terminationGracePeriodSeconds }}
 {{- range $field, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
@@ -17,7 +15,7 @@
   {{- end }}
 {{- end }}
 {{- with .Values.extraVolumes }}
-  {{- $_ := set $template.spec "volumes" . }}
+  {{- $_ := set $template.spec "volumes" (concat $template.spec.volumes .) }}
 {{- end }}
 
 {{- $args := $container.args }}
@@ -37,6 +35,6 @@
 {{- $_ := set $container "imagePullPolicy" .Values.image.pullPolicy }}
 {{- $_ := set $container "resources" (.Values.resources | default dict) }}
 {{- with .Values.extraVolumeMounts }}
-  {{- $_ := set $container "volumeMounts" . }}
+  {{- $_ := set $container "volumeMounts" (concat $container.volumeMounts .) }}
 {{- end }}
 {{ toYaml $deployment }}

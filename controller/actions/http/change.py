@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 from typing import Annotated, Literal
+from urllib.parse import unquote, urlsplit
 
 from controller.actions.http.call import RequestEffect
+from controller.actions.http.comparison import laid_over
 from controller.actions.http.finding import Match, look_up, read
-from controller.actions.http.judging import CannotTell, id_of
+from controller.actions.http.judging import DEFAULT_ID, CannotTell, id_of
 from controller.actions.http.session import Session
 from controller.actions.protocol import Attempt, Context
-from controller.api.base import JsonObject
+from controller.api.base import Json, JsonObject
 from controller.api.http import HttpCall
 from controller.api.marks import Mark, Render
 from controller.api.receipt import Protection
@@ -21,7 +23,8 @@ CHANGE = "http.change"
 class HttpChange(HttpCall):
     """A call with all that is needed to judge it once its step is gone. It is stored in Receipts.
 
-    `lookup` finds the resource: for a create that is the effect, for a delete the lack of it.
+    `lookup` finds the resource: for a create that is the effect, for a delete the lack of it, and for
+    an update what `merge` starts from.
     """
 
     purpose: Literal["create", "update", "delete"]
@@ -30,14 +33,39 @@ class HttpChange(HttpCall):
     id_is_optional: Annotated[bool, Mark.NOT_IN_FINGERPRINT] = False
     observed: Annotated[str | None, Render.ANSWER] = None
     gone_when: Annotated[str | None, Render.ANSWER] = None
+    merge: bool = False
     if_match: Annotated[str | None, Render.TEXT, Mark.NOT_IN_FINGERPRINT] = None
+
+
+def _merged(call: HttpChange, observed: Json) -> HttpChange:
+    if call.form is not None:
+        return call.but(form=laid_over(observed, call.form))
+    return call.but(json_=laid_over(observed, call.json_ or {}))
+
+
+def _id_in_location(answer: JsonObject) -> str | None:
+    """The Location of a 201 is the new resource."""
+    response = answer.get("response", {})
+    location = response.get("headers", {}).get("location") if response.get("status") == 201 else None
+    return location and unquote(urlsplit(location).path.rstrip("/").rpartition("/")[2])
+
+
+async def _id_in(context: Context, field: str, expression: str, answer: JsonObject) -> str | int:
+    try:
+        found = await id_of(context, field, expression, answer)
+    except CannotTell:
+        if expression != DEFAULT_ID or not (located := _id_in_location(answer)):
+            raise
+        found = await id_of(context, field, DEFAULT_ID, {"result": {"id": located}})
+    # A body that is only the id often ends in a newline.
+    return found.strip() or found if isinstance(found, str) else found
 
 
 async def _with_id(
     context: Context, field: str, expression: str, outcome: Done | Accepted, known: JsonObject | None = None
 ) -> Done | Accepted:
     try:
-        ref = {"id": await id_of(context, field, expression, outcome.answer)}
+        ref = {"id": await _id_in(context, field, expression, outcome.answer)}
     except CannotTell as problem:
         if isinstance(outcome, Accepted):
             return outcome
@@ -52,11 +80,16 @@ class ChangeEffect(RequestEffect[HttpChange]):
     repeatable = ("PUT", "DELETE")
 
     def guard(self, call: HttpChange, context: Context) -> Protection:
-        return super().guard(call.but(lookup=None) if call.purpose == "delete" else call, context)
+        return super().guard(call if call.purpose == "create" else call.but(lookup=None), context)
 
     async def send(self, call: HttpChange, attempt: Attempt, context: Context) -> Outcome:
         if call.purpose == "delete":
             return await self._delete(call, attempt, context)
+        if call.merge:
+            found = await super().find(call.but(poll=None), attempt, context)
+            if not isinstance(found, Done):
+                return NotYet("it went before its update" if isinstance(found, Absent) else found.message)
+            call = _merged(call, found.answer["result"])
         if call.if_match:
             call = call.but(headers={"if-match": call.if_match, **call.headers})
         return await self._located(call, await super().send(call, attempt, context), context)

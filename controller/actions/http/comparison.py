@@ -110,3 +110,29 @@ class Comparison:
             return False
 
         return all(place(ours, set()) for ours in range(len(declared)))
+
+
+def undeclared(declared: Json, observed: Json, path: str = "") -> Iterator[tuple[str, Json]]:
+    """The fields that hold something, and that a PUT of `declared` would leave out."""
+    for key, value in observed.items() if isinstance(observed, dict) else ():
+        if not (isinstance(declared, dict) and key in declared):
+            if value not in (None, "", [], {}):
+                yield _below(path, key), value
+        elif isinstance(declared[key], dict):
+            yield from undeclared(declared[key], value, _below(path, key))
+
+
+def laid_over(observed: Json, declared: Json) -> Json:
+    """Maps are merged. Anything else that is declared, lists too, takes the place of what is there."""
+    if not (isinstance(observed, dict) and isinstance(declared, dict)):
+        return declared
+    return observed | {key: laid_over(observed.get(key), value) for key, value in declared.items()}
+
+
+def leaves(value: Json, name: str = "") -> Iterator[tuple[str, Json]]:
+    """Each value that is no map, by its own key. APIs wrap one field differently from call to call."""
+    if not isinstance(value, dict):
+        yield from [] if value is None else [(name, value)]
+        return
+    for key in sorted(value):
+        yield from leaves(value[key], key)

@@ -30,7 +30,9 @@ async def observe(spec: HttpResource, ref: JsonObject | None, context: Context) 
         return await _compare(spec, at_path, ref, context)
     listed = spec.lookup and await look_up(session, spec.lookup, spec.observed, spec.gone_when)
     if not listed:
-        return Absent()
+        if not has_path:
+            return Absent("its id is not known" + (", and the lookup finds nothing" if spec.lookup else ""))
+        return Absent(f"{session.name('GET', session.url(spec.path, spec.query))} finds nothing")
     if has_path and ref is None:
         raise CannotTell(
             "the lookup finds it, but not at path; correct path, or rename or remove it at the target",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import unquote
 
 from controller.actions.http.change import CHANGE, HttpChange
 from controller.actions.http.checks import (
@@ -12,19 +13,21 @@ from controller.actions.http.checks import (
     check_map,
     check_request,
 )
-from controller.actions.http.comparison import values_at
+from controller.actions.http.comparison import leaves, undeclared, values_at
 from controller.actions.http.judging import DEFAULT_ID, CannotTell
 from controller.actions.http.observing import id_in_lookup, observe
 from controller.actions.protocol import Change, Context, Observation, Present, Resource
 from controller.api.base import Json, JsonObject
+from controller.api.canonical import plain_text
 from controller.api.common import SecretOutputs
-from controller.api.http import Create, HttpResource, Lookup, Write
+from controller.api.http import Create, HttpResource, Lookup, Update, Write
 from controller.api.problems import Invalid, at
 from controller.cluster.secrets import check_secret_key
+from controller.connections.http import settings_of
 from controller.connections.http_transport import NotSent
 from controller.connections.link import Link
 from controller.engine.outcomes import Unavailable
-from controller.expressions.sealed import has_unknown, seal
+from controller.expressions.sealed import has_unknown, seal, secret_refs
 
 # A new version of an API serves the same things.
 _API_VERSION = re.compile(r"api[-_]?version", re.IGNORECASE)
@@ -57,6 +60,21 @@ def _call(spec: HttpResource, write: Write, purpose: str, **more: Any) -> HttpCh
     return HttpChange.model_validate({"connection": spec.connection, "purpose": purpose, **given})
 
 
+def _updated(spec: HttpResource) -> Json:
+    return _body(spec.update or Write(), spec.desired)
+
+
+def _naming(spec: HttpResource) -> JsonObject:
+    return {name: value for name, value in spec.query.items() if not _API_VERSION.fullmatch(name)}
+
+
+def _dropped(spec: HttpResource, present: Present) -> list[str]:
+    """A field that only repeats the resource's name is not lost: the path still says it."""
+    names = {*map(unquote, spec.path.split("/")), *map(plain_text, spec.query.values())}
+    left_out = undeclared(_updated(spec), present.answer.get("result"))
+    return sorted(field for field, value in left_out if plain_text(value) not in names)
+
+
 def _finder(spec: HttpResource, lookup: Lookup | None) -> JsonObject:
     return {"lookup": lookup, "observed": spec.observed, "gone_when": spec.gone_when} if lookup else {}
 
@@ -83,6 +101,12 @@ class RestResource(Resource[HttpResource]):
                     default = None if purpose == "delete" else spec.desired
                     body = default if write.body is None else write.body
                     check_map("body", body, "must be a map, to go with extra or encoding: Form")
+        if spec.update and spec.update.merge:
+            check_map("desired", spec.desired, "must be a map, to go with update.merge")
+            if spec.update.body is not None:
+                raise Invalid(
+                    "sends the resource with desired laid over it; remove body", ("update", "merge")
+                )
         if spec.create and spec.create.guard == "Lookup" and self.has_chosen_id(spec) and not spec.lookup:
             raise Invalid("is Lookup, but there is no lookup", ("create", "guard"))
         if spec.create and spec.create.secret_outputs:
@@ -96,8 +120,7 @@ class RestResource(Resource[HttpResource]):
         # In `/hooks/${id}`, only the path that creates it may say which project it belongs to.
         parent = spec.create.path if spec.create and self.has_chosen_id(spec) else None
         identity = {"path": spec.path.strip("/"), "parent": parent and parent.strip("/")}
-        naming = {name: value for name, value in spec.query.items() if not _API_VERSION.fullmatch(name)}
-        return identity | ({"query": naming} if naming else {})
+        return identity | ({"query": naming} if (naming := _naming(spec)) else {})
 
     def birthplace(self, spec: HttpResource) -> Json:
         return spec.create and [(spec.create.path or "").strip("/"), spec.create.query]
@@ -105,12 +128,31 @@ class RestResource(Resource[HttpResource]):
     def shown_once(self, spec: HttpResource) -> SecretOutputs | None:
         return spec.create.secret_outputs if spec.create else None
 
+    def addresses(self, spec: HttpResource, link: Link) -> Sequence[Json]:
+        target = settings_of(link).target()
+        if target is None or self.has_chosen_id(spec):
+            return ()
+        *origin, base = target
+        return [[origin, f"{base}/{spec.path.strip('/')}", _naming(spec)]]
+
+    def natural_key(self, spec: HttpResource) -> Lookup | None:
+        return spec.lookup
+
+    def only_at_creation(self, spec: HttpResource) -> Json:
+        if spec.create is None:
+            return None
+        kept = {name for part in (spec.desired, _updated(spec)) for name, _ in leaves(part)}
+        return [[name, value] for name, value in leaves(_body(spec.create, None)) if name not in kept]
+
+    def upkeep(self, spec: HttpResource) -> Json:
+        compared = set() if spec.in_sync else {name for name, _ in leaves(spec.desired)}
+        return [[name, value] for name, value in leaves(_updated(spec)) if name not in compared]
+
     def has_chosen_id(self, spec: HttpResource) -> bool:
         return has_unknown([spec.path, spec.query])
 
     def unreadable(self, spec: HttpResource) -> Json:
-        sent = _body(spec.update or Write(), spec.desired)
-        return values_at([spec.desired, sent], spec.write_only) or None
+        return values_at([spec.desired, _updated(spec)], spec.write_only) or None
 
     async def observe(self, spec: HttpResource, ref: JsonObject | None, context: Context) -> Observation:
         try:
@@ -148,10 +190,17 @@ class RestResource(Resource[HttpResource]):
         return [Change(CHANGE, call, converges=False, secret_outputs=write.secret_outputs)]
 
     def update(self, spec: HttpResource, present: Present) -> Change | None:
-        write = spec.update or Write()
+        write = spec.update or Update()
         # An ETag belongs to the path that gave it.
         etag = present.hints.get("etag") if write.path in (None, spec.path) else None
-        return Change(CHANGE, _call(spec, write, "update", id=write.id, if_match=seal(etag)))
+        # What is merged is read when it is sent: an answer is never stored.
+        merging = {"merge": True, **_finder(spec, _own_path(spec))} if write.merge else {}
+        return Change(
+            CHANGE,
+            _call(spec, write, "update", id=write.id, if_match=seal(etag), **merging),
+            overwrites_secret=bool(self.unreadable(spec) or secret_refs(_updated(spec))),
+            drops=_dropped(spec, present) if write.method in (None, "PUT") and write.merge is None else (),
+        )
 
     def delete(self, spec: HttpResource, ref: JsonObject | None) -> Change:
         return Change(CHANGE, _call(spec, spec.delete or Write(), "delete", **_finder(spec, _own_path(spec))))

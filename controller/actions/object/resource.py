@@ -53,7 +53,11 @@ class KubernetesObject(Resource[ObjectResource]):
         return [Change("object.create", spec)]
 
     def update(self, spec: ObjectResource, present: Present) -> Change:
-        return Change("object.update", spec)
+        replaces = any(
+            each.observed is not None and not each.field.startswith("metadata") for each in present.diff
+        )
+        holds_secret = Address.of(spec.manifest).is_secret or bool(secret_refs(spec.manifest))
+        return Change("object.update", spec, overwrites_secret=replaces and holds_secret)
 
     def delete(self, spec: ObjectResource, ref: JsonObject | None) -> Change:
         return Change(

@@ -62,6 +62,10 @@ class EnsureRows(Resource[RowsResource]):
         schema, table = split_name(spec.schema_, spec.table)
         return [spec.database, None if schema in ("public", "main") else schema, table, sorted(spec.key)]
 
+    def addresses(self, spec: RowsResource, link: Link) -> Sequence[Json]:
+        at = checked_address(spec, link)
+        return [[at.family, at.host, at.port, self.identity(spec.but(database=spec.database or at.database))]]
+
     def members(self, spec: RowsResource) -> Sequence[str]:
         return [_sealed_member(row, spec) for row in spec.values]
 
@@ -92,7 +96,7 @@ class EnsureRows(Resource[RowsResource]):
 
     def update(self, spec: RowsResource, present: Present) -> Change | None:
         differing, missing = {difference.field for difference in present.diff}, set(present.missing)
-        rows, versions = [], {}
+        rows, versions, overwrites_secret = [], {}, False
         for row in spec.values:
             member = _sealed_member(row, spec)
             columns = [column for column in row if field_of(member, display(column)) in differing]
@@ -101,7 +105,9 @@ class EnsureRows(Resource[RowsResource]):
             elif columns:
                 rows.append({column: row[column] for column in (*spec.key, *columns)})
                 versions[member] = present.hints["versions"][member]
-        return Change("rows.write", _call(spec, rows).but(versions=seal(versions))) if rows else None
+                overwrites_secret |= bool(secret_refs(rows[-1]))
+        call = _call(spec, rows).but(versions=seal(versions))
+        return Change("rows.write", call, overwrites_secret=overwrites_secret) if rows else None
 
     def delete(self, spec: RowsResource, ref: JsonObject | None) -> Change:
         return Change("rows.delete", _call(spec, []).but(version_column=None))

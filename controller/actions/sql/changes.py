@@ -88,6 +88,13 @@ class _Change(Effect[SqlChange]):
         except (DatabaseError, Invalid) as failure:
             return self._outcome_of(failure, runner, context)
 
+    async def find(self, call: SqlChange, attempt: Attempt, context: Context) -> Finding:
+        try:
+            rows = await _look(call, attempt, context)
+        except (DatabaseError, Invalid) as failure:
+            return unavailable(failure, context)
+        return Done({"result": rows}) if rows else Absent("exists finds nothing")
+
     def _outcome_of(self, failure: Failure, runner: Runner, context: Context) -> Outcome:
         return runner.outcome_of(failure)
 
@@ -103,13 +110,6 @@ class CreateFirstPart(_Change):
         ):
             return Protection(guard=Guard.LOOKUP, can_look=True)
         return Protection(guard=Guard.NONE)
-
-    async def find(self, call: SqlChange, attempt: Attempt, context: Context) -> Finding:
-        try:
-            rows = await _look(call, attempt, context)
-        except (DatabaseError, Invalid) as failure:
-            return unavailable(failure, context)
-        return Done({"result": rows}) if rows else Absent()
 
 
 class CreateLaterPart(_Change):

@@ -16,7 +16,14 @@ from controller.connections.link import Link
 from controller.connections.sql import DatabaseError
 from controller.connections.sql.lexer import SYNTAXES, Kind, Syntax
 from controller.engine.outcomes import Absent
-from controller.expressions.sealed import Ident
+from controller.expressions.sealed import Ident, secret_refs
+
+_SETS_PASSWORD = re.compile(r"\b(PASSWORD|IDENTIFIED)\b", re.IGNORECASE)
+# Catalogs that show the same things from every database of a server.
+_SERVER_WIDE = {
+    **dict.fromkeys(("PG_ROLES", "PG_USER", "PG_AUTHID", "PG_SHADOW", "USER"), "role"),
+    "PG_DATABASE": "database",
+}
 
 
 class EnsureSql(Resource[SqlResource]):
@@ -44,6 +51,17 @@ class EnsureSql(Resource[SqlResource]):
         table, values = _sought(spec)
         return [["sought", spec.database, table, values], *same_statements] if values else same_statements
 
+    def addresses(self, spec: SqlResource, link: Link) -> Sequence[Json]:
+        at, (table, values) = checked_address(spec, link), _sought(spec)
+        place = _SERVER_WIDE.get(table) or [spec.database or at.database, table]
+        return [[at.family, at.host, at.port, place, values]] if values else []
+
+    def only_at_creation(self, spec: SqlResource) -> Json:
+        return _as_meant(spec, spec.create)
+
+    def upkeep(self, spec: SqlResource) -> Json:
+        return _as_meant(spec, [*spec.update, *filter(None, [spec.matches])])
+
     async def observe(self, spec: SqlResource, ref: JsonObject | None, context: Context) -> Observation:
         try:
             family = checked_address(spec, context.link).family
@@ -58,7 +76,7 @@ class EnsureSql(Resource[SqlResource]):
         except (DatabaseError, Invalid) as failure:
             return unavailable(failure, context)
         if not rows:
-            return Absent()
+            return Absent("exists finds nothing")
         return Present({"result": rows}, diff=() if matches else (Difference("matches", True, False),))
 
     def create(self, spec: SqlResource, link: Link | None) -> Sequence[Change]:
@@ -68,7 +86,11 @@ class EnsureSql(Resource[SqlResource]):
         return [_statement(spec, sql).wire() for sql in spec.update] or None
 
     def update(self, spec: SqlResource, present: Present) -> Change | None:
-        return Change("sql.update", _call(spec, spec.update)) if spec.update else None
+        if not spec.update:
+            return None
+        call = _call(spec, spec.update)
+        sets_secret = bool(secret_refs(call)) or any(map(_SETS_PASSWORD.search, spec.update))
+        return Change("sql.update", call, overwrites_secret=sets_secret)
 
     def delete(self, spec: SqlResource, ref: JsonObject | None) -> Change:
         return Change("sql.delete", _call(spec, spec.delete, looks=True))
@@ -95,6 +117,11 @@ def _statement(spec: SqlResource, sql: str) -> Statement:
         return Statement(sql=sql, params=spec.params)
     used = set(re.findall(r":(\w+)", sql))
     return Statement(sql=sql, params={name: value for name, value in spec.params.items() if name in used})
+
+
+def _as_meant(spec: SqlResource, statements: Sequence[str]) -> Json:
+    """Without what only lays the text out."""
+    return [_statement(spec, " ".join(sql.split()).rstrip("; ")).wire() for sql in statements]
 
 
 def _call(spec: SqlResource, statements: Sequence[str], looks: bool = False) -> SqlChange:

@@ -1,11 +1,14 @@
 """What to do when the thing is not there. None asks for another look."""
 
 from controller.api.receipt import Intent
+from controller.engine.outcomes import Absent
+from controller.reconcile.ensure.creation import creation_of
+from controller.reconcile.ensure.holding import take_hold
 from controller.reconcile.ensure.look import Look
 from controller.reconcile.reports import Report, renamed_conflict
 
 
-async def when_absent(look: Look) -> Report | None:
+async def when_absent(look: Look, absent: Absent) -> Report | None:
     keeper, thing = look.keeper, look.keeper.thing
     if keeper.new_name:
         if keeper.new_name.birthplace == thing.birthplace and keeper.verdict != "retry":
@@ -23,7 +26,7 @@ async def when_absent(look: Look) -> Report | None:
         return await create(look)
     if not thing.seen and (thing.applied is None or thing.next_part is not None):
         return await create(look)
-    if keeper.verdict != "retry" and (hindrance := _hindrance_to_remaking(look)):
+    if keeper.verdict != "retry" and (hindrance := _hindrance_to_remaking(look, absent)):
         return hindrance
     keeper.verdict = None
     if thing.seen:
@@ -32,13 +35,15 @@ async def when_absent(look: Look) -> Report | None:
     return None
 
 
-def _hindrance_to_remaking(look: Look) -> Report | None:
+def _hindrance_to_remaking(look: Look, absent: Absent) -> Report | None:
     thing, resource = look.keeper.thing, look.keeper.resource
     # A Failed step would end an Operation, and with it the chance to answer.
     stall = look.asking if look.visit.owner.kind == "Operation" else look.stalled
     if not thing.seen:
-        return look.outwait("missing_since", "created, but not readable yet; looking again") or stall(
-            "it was created, but cannot be read back, so it is not created again. Correct the step, or",
+        cause = thing.problem or absent.evidence or "it is not there"
+        return look.outwait("missing_since", f"created, but {cause}; looking again") or stall(
+            f"it was created, but cannot be read back ({cause}), so it is not created again. "
+            "Correct the step, or",
             "--done --output id=ID (it is there) | --retry (create another)",
         )
     if resource.holds_state and thing.target != look.target:
@@ -60,12 +65,15 @@ async def create(look: Look) -> Report | None:
         twin := await look.trail.twin_of(keeper.slot, look.fingerprint, keeper.fingerprint_at)
     ):
         return renamed_conflict(look.visit.owner, keeper.slot, twin, "--retry (create another)")
+    if report := await take_hold(look, is_present=False, will_write=True):
+        return report
     changes, part = keeper.resource.create(look.declared, look.context.connection), thing.next_part or 0
     if part >= len(changes):
         keeper.note(next_part=None)
         return None
     look.trail.claim_secret_keys(keeper.slot, changes[part].secret_outputs)
     keeper.note(target=look.target)
+    keeper.record = keeper.record.but(creation=await creation_of(look))
     await keeper.record_farewell(look.spec, look.scope, creating=True)
     intent = Intent(
         members=list(look.members),

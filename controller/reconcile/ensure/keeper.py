@@ -44,7 +44,7 @@ async def farewell_from_draft(visit: Visit, thing: Thing, draft: Call) -> Call:
     scope = draft.scope | {"id": thing.id}
     name, spec = await render_action(visit.services.templates, ensure, "ensure", scope)
     call = await farewell_to(visit, visit.services.actions.resource(name), spec, thing.ref, scope)
-    return call.but(service_account=draft.service_account)
+    return call.but(service_account=draft.service_account, has_secret_answers=draft.has_secret_answers)
 
 
 class _Name(NamedTuple):
@@ -70,6 +70,7 @@ class Keeper:
         self.verdict: Verdict | None = None  # a person's, until it has been acted on
         self.has_chosen_id = False
         self.has_adopted = False
+        self.has_looked_again = False
         # Set while only a look can tell whether the step's new name is still that of the recorded thing.
         self.new_name: _Name | None = None
 
@@ -99,13 +100,12 @@ class Keeper:
 
     def apply_resolution(self) -> None:
         stored = self._visit.journal[self.slot]
-        verdicts: tuple[Verdict, ...] = ("retry", "done") if stored.thing else ("retry",)
-        resolution = self._visit.requests.take(stored, *verdicts)
+        resolution = self._visit.requests.take(stored, "retry", "done")
         if resolution is None:
             return
         self.verdict = resolution.verdict
         if stored.thing is None:
-            self.record = self.record.but(is_own_step=True)
+            self.record = self.record.but(is_own_step=stored.is_own_step or self.verdict == "retry")
         elif "id" in resolution.outputs:
             self.note(problem=None, tried=[], ref={"id": resolution.outputs["id"]})
         else:
@@ -124,6 +124,9 @@ class Keeper:
             self.resource.check(spec, self.policy != "Retain")
             normalised: Model = self.resource.normalised(spec, self._visit.owner, link)
         return normalised
+
+    def has_secret_answers(self, spec: Model) -> bool:
+        return bool(self.turn.step.secret_outputs or self.resource.shown_once(spec))
 
     def fingerprint(self, declared: Model) -> str:
         return digest({self.name: effect_fields(declared)})
@@ -153,6 +156,8 @@ class Keeper:
             self.turn_to_new_thing()
             return await self.declaration()
         self._set_aside_dropped(self.resource.members(declared))
+        if self.record.action != self.turn.step.action_name:
+            self.record = self.record.but(creation=None)
         self.record = self.record.but(action=self.turn.step.action_name, position=self.turn.position)
         self.new_name = name
         # One that was never read back is taken to have had a wrong path.
@@ -198,6 +203,14 @@ class Keeper:
         self.record = without_thing(self._visit, self.record)
         self._visit.journal.put(self.record)
 
+    def make_another(self) -> None:
+        """Have the next look create, though the thing is there. Only a chosen id can tell the two apart."""
+        thing = self.thing
+        if self.has_chosen_id:
+            self._set_aside(thing)
+        self.record = without_thing(self._visit, self.record).but(thing=thing.but(next_part=0))
+        self.save()
+
     def _set_aside(self, thing: Thing) -> None:
         if thing.needs_cleanup and records.deletable(thing):
             self._visit.journal.put(records.retired(self.record, thing, self._visit.services.new_id()))
@@ -216,13 +229,14 @@ class Keeper:
         visit, farewell, draft = self._visit, None, None
         self.note(policy=self.policy)
         if records.deletable(self.thing) or (creating and self.policy != "Retain"):
-            if self.has_chosen_id and self.thing.id is None:
+            if self.has_chosen_id and (creating or self.thing.id is None):
                 template = self.ensure.chosen()[1]
                 captured = await visit.services.templates.capture_all(template, scope)
                 account = visit.service_account
                 draft = Call(
                     effect=self.name, action=template.wire(), service_account=account, scope=captured
-                )
+                ).but(has_secret_answers=self.has_secret_answers(spec))
             else:
                 farewell = await farewell_to(visit, self.resource, spec, self.thing.ref, scope)
+                farewell = farewell.but(has_secret_answers=self.has_secret_answers(spec))
         self.note(farewell=farewell, draft=draft)

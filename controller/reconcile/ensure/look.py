@@ -9,7 +9,7 @@ from controller.api.base import Model, timestamp
 from controller.api.canonical import digest
 from controller.api.receipt import Intent, Purpose, Run
 from controller.api.status import Phase, State
-from controller.engine import keys, records, runs
+from controller.engine import keys, runs
 from controller.engine.outcomes import Unavailable
 from controller.expressions.evaluator import UNKNOWN, Scope
 from controller.expressions.sealed import has_unknown
@@ -44,6 +44,7 @@ class Look:
         scope = keeper.scope()
         spec = declared if scope["id"] is UNKNOWN else await keeper.render(scope)
         context = await visit.context(spec, keeper.resource.connection_types, scope, visit.service_account)
+        context = replace(context, has_secret_answers=keeper.has_secret_answers(spec))
         unreadable = keeper.resource.unreadable(spec)
         stamp = await visit.access.stamp(unreadable) if unreadable else None
         await _hide_secret_outputs(visit, keeper, spec, scope)
@@ -64,6 +65,14 @@ class Look:
             observing = self.keeper.resource.observe(revealed, self.keeper.thing.ref, self.context)
             timeout = link.spec.timeout_seconds if link else _TIMEOUT_WITHOUT_CONNECTION
             return await bounded(observing, timeout, Unavailable)
+
+    async def addresses(self) -> list[str]:
+        resource, link = self.keeper.resource, self.context.connection
+        found = list(resource.addresses(self.spec, link)) if link else []
+        if self.keeper.has_chosen_id and (natural_key := resource.natural_key(self.spec)):
+            values = await self.visit.services.templates.capture(natural_key, {**self.scope, "id": None})
+            found.append([self.target, natural_key.wire(), values])
+        return [digest(address)[-16:] for address in found]
 
     def claim(self) -> None:
         """Two steps that kept one thing would undo each other's work for ever."""
@@ -106,13 +115,21 @@ class Look:
         stored = change.secret_outputs.data.values() if change.secret_outputs else ()
         shown = {name: value for name, value in keeper.turn.step.outputs.items() if value in stored}
         call = await keeping.recorded_call(
-            visit, change.effect, change.call, self.scope, shown, change.secret_outputs
+            visit,
+            change.effect,
+            change.call,
+            self.scope,
+            shown,
+            change.secret_outputs,
+            self.context.has_secret_answers,
         )
         revision, previous = digest(call.action), keeper.record.run
+        is_stack = visit.owner.kind == "Stack"
         if previous and not previous.converges and previous.state is not State.PENDING:
-            if previous.revision == revision:
+            if previous.revision == revision and not (is_stack and runs.was_refused_outright(previous)):
                 return of_run(visit.owner, keeper.record)
-            keeper.record, previous = records.next_round(keeper.record), None
+            # A target may replay its refusal for as long as it remembers the key.
+            keeper.record = keeper.record.but(round=keeper.record.round + 1)
         # The same update may be needed again and again, so no two converging calls get the same key.
         name = f"{purpose} {visit.services.new_id() if change.converges else keeper.thing.next_part or 0}"
         fresh = Run(
@@ -127,6 +144,9 @@ class Look:
             intent=intent,
         )
         report = await perform(visit, keeper.record, "run", runs.succeeding(previous, fresh), diff)
+        run = visit.journal[keeper.slot].run
+        if is_stack and run and report.state is State.FAILED and runs.was_refused_outright(run):
+            return replace(report, again_at=run.retry_at)
         if report.state is not State.DONE:
             return report
         keeper.reload()

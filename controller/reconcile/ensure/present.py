@@ -7,17 +7,19 @@ from controller.actions.protocol import Difference, Present
 from controller.api.base import JsonObject
 from controller.api.canonical import same
 from controller.api.problems import Invalid
-from controller.api.receipt import Intent, Kept, Record
+from controller.api.receipt import Creation, Intent, Kept, Record
 from controller.api.status import Phase, State
 from controller.engine import records
 from controller.reconcile import keeping
+from controller.reconcile.ensure import adoption
 from controller.reconcile.ensure.absent import create
+from controller.reconcile.ensure.creation import creation_of, too_late
+from controller.reconcile.ensure.holding import take_hold
 from controller.reconcile.ensure.look import Look
-from controller.reconcile.reports import Report, advice, label
+from controller.reconcile.reports import Report, advice, label, listed
 from controller.reconcile.turns import render_secret_outputs
 
 _READY_RECHECK_SECONDS = 2.0
-_MOST_FIELDS_NAMED = 10
 _NAMESAKE = "where something different has the same id"
 _SAME_OR_ANOTHER = "--done (it is the same one) | --retry (it is another)"
 
@@ -35,8 +37,15 @@ async def when_present(look: Look, present: Present) -> Report | None:
         return _same_id_at_new_target(look)
     if twin := _vanished_step_that_may_have_it(look, present):
         return _may_be_renamed(look, twin)
-    _take_in(look, present)
     look.claim()
+    found, creation = adoption.strangers(look, present), await creation_of(look)
+    if report := (
+        await take_hold(look, is_present=True)
+        or adoption.hindrance(look, present, found)
+        or too_late(look, creation)
+    ):
+        return report
+    await _take_in(look, present, found, creation)
     await keeper.record_farewell(look.spec, look.scope)
     if keeper.turn.step.undo:
         # The Operation may fail before the thing is ready, and its undo will want to know which it is.
@@ -47,7 +56,20 @@ async def when_present(look: Look, present: Present) -> Report | None:
     if problem := keeper.thing.problem:
         message = f"made, but {problem}. To go on: {advice(owner, keeper.slot, '--done')}"
         return Report(keeper.slot, State.DONE, message, Phase.INVALID)
-    return await _compare(look, present)
+    if lack := await keeping.lack_of_secret(look.visit, keeper.resource.shown_once(look.spec)):
+        return _without_its_secret(look, lack)
+    return await _compare(look, present, creation)
+
+
+def _without_its_secret(look: Look, lack: str) -> Report | None:
+    if look.keeper.verdict != "retry":
+        return look.asking(
+            f"{lack}, and only a create shows the value. Put it there, or",
+            "--retry (create another, and leave this one to deletionPolicy)",
+        )
+    look.keeper.verdict = None
+    look.keeper.make_another()
+    return None
 
 
 def _follow_other_id(look: Look, present: Present) -> None:
@@ -122,19 +144,27 @@ def _may_be_renamed(look: Look, twin: Record) -> Report:
     )
 
 
-def _take_in(look: Look, present: Present) -> None:
+async def _take_in(look: Look, present: Present, found: list[str], creation: Creation) -> None:
     keeper = look.keeper
     if keeper.thing.target != look.target:
         # What answers to this name at another target may be someone else's.
         keeper.note(target=look.target, made=[], found=keeper.thing.members, stamp=None)
-    keeper.has_adopted |= not (keeper.thing.seen or keeper.thing.made)
+    if found:
+        keeper.has_adopted = True
+        keeper.note(is_untouched=not adoption.is_consented(look))
+        what = listed([member for member in found if member]) or "it"
+        message = f"step {label(keeper.slot)}: {what} was already there, and is now kept as declared"
+        await look.visit.announce("Normal", "Adopted", look.visit.clean(message))
+    # What is recorded of the update stays until that has been sent.
+    upkeep = (keeper.record.creation or creation).upkeep
+    keeper.record = keeper.record.but(creation=creation.but(upkeep=upkeep))
     missing = set(present.missing)
     thing = records.adopting(keeper.thing, (member for member in look.members if member not in missing))
     keeper.record = keeper.record.but(thing=thing.but(ref=present.ref, seen=True, missing_since=None))
     keeper.arrive()
 
 
-async def _compare(look: Look, present: Present) -> Report | None:
+async def _compare(look: Look, present: Present, creation: Creation) -> Report | None:
     keeper, thing = look.keeper, look.keeper.thing
     unedited = thing.applied == look.fingerprint
     is_drift = unedited and thing.matched
@@ -142,28 +172,31 @@ async def _compare(look: Look, present: Present) -> Report | None:
         present = replace(present, diff=())
     gone = sorted(set(present.missing) & set(thing.members))
     if gone and keeper.ensure.on_missing == "Stall" and keeper.verdict != "retry":
-        return look.stalled(f"gone: {_listed(gone)}. Put them back, or to have new ones made", "--retry")
+        return look.stalled(f"gone: {listed(gone)}. Put them back, or to have new ones made", "--retry")
 
     fields = [difference.field for difference in present.diff] + list(present.missing)
-    if look.stamp in (None, thing.stamp):
+    has_new_upkeep = not unedited and keeper.record.creation != creation
+    if look.stamp in (None, thing.stamp) and not has_new_upkeep:
         if not fields:
-            return await _in_sync(look, present)
+            return await _in_sync(look, present, creation)
         if unedited and (survivors := sorted(set(fields) & set(thing.tried))):
-            return _survived(look, _listed(survivors))
+            return _survived(look, listed(survivors))
     change = keeper.resource.update(look.spec, present)
     if change is None and fields:
-        return look.stalled(
-            f"{_listed(fields)} differs, and the step has no update. Mend it, then", "--retry"
-        )
+        return look.stalled(f"{listed(fields)} differs, and the step has no update. Mend it, then", "--retry")
     if change is None:
-        return await _in_sync(look, present)
+        return await _in_sync(look, present, creation)
+    if report := await take_hold(look, is_present=True, will_write=True):
+        return report
+    if thing.is_untouched and (report := adoption.harm_of(look, change)):
+        return report
 
     await keeper.record_farewell(look.spec, look.scope, creating=bool(present.missing))
     intent = Intent(members=list(present.missing), fields=fields, stamp=look.stamp)
     diff = [*present.diff, *(Difference(member, "present", "absent") for member in present.missing)]
     report = await look.change(change, "update", intent, diff)
     if report is None and is_drift and fields:
-        await look.announce_repair(f"{_listed(fields)} had drifted")
+        await look.announce_repair(f"{listed(fields)} had drifted")
     if report and report.proposal:
         return replace(report, outputs=await _outputs_despite_update(look, present, fields))
     return report
@@ -193,10 +226,10 @@ async def _outputs_despite_update(look: Look, present: Present, fields: Sequence
     return None if kept.problem else kept.outputs
 
 
-async def _in_sync(look: Look, present: Present) -> Report:
+async def _in_sync(look: Look, present: Present, creation: Creation) -> Report:
     visit, keeper = look.visit, look.keeper
     keeper.note(applied=look.fingerprint, matched=True, stamp=look.stamp, tried=[], differs_since=None)
-    keeper.record = keeper.record.but(run=None)
+    keeper.record = keeper.record.but(run=None, creation=creation)
     keeper.save()
     if present.not_ready:
         until = visit.now + visit.patient_delay(_READY_RECHECK_SECONDS)
@@ -210,8 +243,3 @@ async def _in_sync(look: Look, present: Present) -> Report:
     keeper.record = keeper.record.but(outputs=kept.outputs)
     keeper.save()
     return keeper.finished()
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_FIELDS_NAMED
-    return ", ".join(names[:_MOST_FIELDS_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -1,14 +1,16 @@
 """An `ensure` step's turn: look at the thing until it is as declared, or has to be waited for."""
 
+from contextlib import suppress
 from dataclasses import replace
 
-from controller.actions.protocol import Present
+from controller.actions.protocol import Observation, Present
 from controller.api.problems import Invalid
 from controller.api.status import Phase, State
 from controller.api.steps import Ensure
 from controller.engine.outcomes import Absent, Unavailable
 from controller.expressions.sealed import has_unknown
 from controller.reconcile.ensure.absent import when_absent
+from controller.reconcile.ensure.holding import LookAgain
 from controller.reconcile.ensure.keeper import Keeper
 from controller.reconcile.ensure.look import RECHECK_SECONDS, Look
 from controller.reconcile.ensure.present import when_present
@@ -30,16 +32,20 @@ async def take_ensure_turn(visit: Visit, trail: Trail, turn: Turn, ensure: Ensur
     keeper.apply_resolution()
     for _ in range(_MOST_LOOKS):
         look = await Look.prepare(visit, trail, keeper)
-        match observation := await look.observe():
-            case Absent():
-                report = await when_absent(look)
-            case Present():
-                report = await when_present(look, observation)
-            case Unavailable():
-                report = _unavailable(look, observation)
-        if report:
-            return report
+        with suppress(LookAgain):
+            if report := await _act_on(look, await look.observe()):
+                return report
     return look.waiting("not yet as declared; looking again", visit.now + RECHECK_SECONDS)
+
+
+async def _act_on(look: Look, observation: Observation) -> Report | None:
+    match observation:
+        case Absent():
+            return await when_absent(look, observation)
+        case Present():
+            return await when_present(look, observation)
+        case Unavailable():
+            return _unavailable(look, observation)
 
 
 async def _rests_on_unknowns(visit: Visit, turn: Turn, ensure: Ensure) -> bool:

@@ -104,10 +104,13 @@ def test_every_chart_value_takes_effect(namespace):
     pod = pod_of(objects)
     (container,) = pod["spec"]["containers"]
     assert {field: pod["spec"][field] for field in as_given} == as_given
-    assert (pod["spec"]["volumes"], container["volumeMounts"]) == (volumes, mounts)
+    assert (pod["spec"]["volumes"][1:], container["volumeMounts"][1:]) == (volumes, mounts)
     assert pod["metadata"] == {
         "labels": {"app.kubernetes.io/name": "fixpoint", "team": "platform"},
-        "annotations": {"note": "true"},
+        "annotations": {
+            "note": "true",
+            "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "spool",
+        },
     }
     assert container["args"][-4:] == [
         "--lease-name=fixpoint",

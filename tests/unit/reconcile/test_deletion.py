@@ -64,7 +64,7 @@ def test_another_path_to_the_same_thing_does_not_delete_it(world):
     step["ensure"]["http"]["path"] = "/v2/logs"
     declare(world, step)
     assert deleted(world) == []
-    assert [event["reason"] for event in world.api.all("Event")] == ["NotDeleted"]
+    assert [event["reason"] for event in world.api.all("Event")] == ["Adopted", "NotDeleted"]
 
 
 def test_a_thing_that_another_step_now_names_changes_hands(world):

@@ -1,0 +1,40 @@
+"""Where an Operation stands among the messages that must run in order. This is a stored format."""
+
+from decimal import Decimal
+
+from pydantic import ConfigDict, ValidationError
+
+from controller.api.base import JsonObject
+from controller.api.canonical import canonical
+from controller.api.names import PLACE
+from controller.api.receipt import Stored
+
+
+class Place(Stored):
+    model_config = ConfigDict(extra="ignore")
+
+    lane: str
+    """A hash of the Inbox's name and the order key."""
+    position: int
+    """Lower goes first."""
+    version: Decimal | None = None
+    scale: str = ""
+    """A hash of the expression that gave the version. Versions from another cannot be compared with it."""
+
+    def annotation(self) -> str:
+        return canonical(self.wire())
+
+    @classmethod
+    def read(cls, annotation: str | None) -> "Place | None":
+        try:
+            return cls.model_validate_json(annotation) if annotation else None
+        except ValidationError:
+            return None
+
+    @classmethod
+    def of(cls, operation: JsonObject) -> "Place | None":
+        return cls.read((operation["metadata"].get("annotations") or {}).get(PLACE))
+
+
+def position_at(moment: float) -> int:
+    return int(moment * 1e6)

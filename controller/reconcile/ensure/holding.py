@@ -1,0 +1,112 @@
+"""One holder for each thing: a step neither takes up nor writes to what another Stack holds."""
+
+from dataclasses import replace
+
+from controller.api.receipt import Thing
+from controller.api.status import State
+from controller.engine import records
+from controller.reconcile import rivals
+from controller.reconcile.ensure.look import RECHECK_SECONDS, Look
+from controller.reconcile.holders import Holding
+from controller.reconcile.reports import Report
+
+_CREATE_RECHECK_SECONDS = 1.0
+
+
+class LookAgain(Exception):
+    """What was observed may be older than what is now known of another Stack."""
+
+
+async def take_hold(look: Look, *, is_present: bool, will_write: bool = False) -> Report | None:
+    """None if the step may go on with the thing."""
+    keeper = look.keeper
+    keeper.note(addresses=await look.addresses())
+    held = records.held_members(keeper.record) if keeper.thing.target == look.target else []
+    if held and (report := await _keep(look, held, will_write)):
+        return report
+    if new := sorted(set(look.members).difference(held)):
+        return await _take_up(look, new, is_present)
+    return None
+
+
+def _holding(look: Look, members: list[str]) -> Holding:
+    record = look.keeper.record.but(thing=look.keeper.thing.but(target=look.target))
+    return Holding.of(look.visit.owner, record, members)
+
+
+async def _keep(look: Look, held: list[str], will_write: bool) -> Report | None:
+    visit, link, ours = look.visit, look.context.connection, _holding(look, held)
+    if will_write or visit.services.listings.are_watched:
+        await rivals.know_all_holders(visit)
+    found = rivals.rivals_of(visit, ours, link)
+    # Two Stacks that kept one thing with no claim go on for as long as they agree.
+    found = [rival for rival in found if will_write or rival.claimed_at]
+    if visit.owner.kind == "Operation":
+        ours = ours._replace(claimed_at=None, started_at=float("inf"))
+    rival = await rivals.outranking(visit, ours, found, link)
+    if rival is None or _is_vouched_for(look):
+        return None
+    if rival.claimed_at:
+        # What it last sent cannot be counted on any more.
+        look.keeper.reload()
+        look.keeper.record = look.keeper.record.but(thing=_given_up(look.keeper.thing))
+        look.keeper.save()
+    return _conflict(look, rival)
+
+
+def _given_up(thing: Thing) -> Thing:
+    return records.released(thing).but(made=[], found=[], stamp=None)
+
+
+async def _take_up(look: Look, members: list[str], is_present: bool) -> Report | None:
+    visit, keeper, holders = look.visit, look.keeper, look.visit.services.holders
+    await rivals.know_all_holders(visit)
+    ours = _holding(look, members)._replace(is_seen=False)
+    found = [] if ours.is_own else rivals.rivals_of(visit, ours, look.context.connection)
+    if visit.owner.kind == "Stack":
+        holders.reserve(ours)
+    if report := await _give_way(look, found, is_present):
+        holders.withdraw(ours)
+        return report
+    keeper.note(claimed_at=visit.now if visit.owner.kind == "Stack" else None, is_released=False)
+    return None
+
+
+async def _give_way(look: Look, found: list[Holding], is_present: bool) -> Report | None:
+    visit, keeper, is_elsewhere = look.visit, look.keeper, False
+    for rival in found:
+        if not await rivals.still_exists(visit, rival):
+            continue
+        if not (rival.is_seen or visit.read_only):
+            until = visit.now + visit.patient_delay(_CREATE_RECHECK_SECONDS)
+            message = f"waiting for {rivals.held_by(rival)}, which is making or adopting the same thing"
+            return Report(keeper.slot, State.PENDING, message, again_at=until)
+        if is_present or await rivals.sees_the_same(visit, rival, look.context.connection):
+            return None if _is_vouched_for(look) else _conflict(look, rival)
+        is_elsewhere = True
+    if is_elsewhere:
+        # They have seen theirs, and with this login it is not there, provided it was looked for afterwards.
+        if not keeper.has_looked_again:
+            keeper.has_looked_again = True
+            raise LookAgain
+        keeper.note(is_own=True)
+    return None
+
+
+def _is_vouched_for(look: Look) -> bool:
+    keeper = look.keeper
+    if keeper.verdict != "done":
+        return False
+    keeper.verdict = None  # it is no consent to whatever may be asked next
+    keeper.note(is_own=True)
+    keeper.save()
+    return True
+
+
+def _conflict(look: Look, rival: Holding) -> Report:
+    report = look.asking(
+        f"this is held by {rivals.held_by(rival)}, so nothing was sent. Name another thing, or remove that "
+        "step with deletionPolicy: Retain. If it only has the same address, as under another account",
+        "--done",
+    )
+    return replace(report, again_at=look.visit.now + look.visit.patient_delay(RECHECK_SECONDS))

@@ -1,0 +1,161 @@
+"""Which Stack holds which outside thing, over all the namespaces that this operator watches.
+
+The Receipts are the record, and this is their index. A pass also reserves what it is about to take up,
+before it awaits anything, so that of two Stacks that arrive together only one finds the thing free.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from cachetools import TTLCache
+from pydantic import ValidationError
+
+from controller.api.base import Json, JsonObject
+from controller.api.canonical import canonical
+from controller.api.names import Owner, step_label
+from controller.api.receipt import Record, Thing
+from controller.cluster.client import OPERATOR, Cluster, Rejected, path_of
+from controller.engine import records
+
+_PAGE = {"limit": "500"}
+_LOGIN_SECONDS = 30
+
+
+class Holding(NamedTuple):
+    owner: Owner
+    step: str
+    addresses: tuple[int, ...]
+    members: tuple[str, ...]
+    id: Json
+    connection: str | None
+    claimed_at: float | None
+    started_at: float
+    is_seen: bool
+    is_own: bool
+
+    @classmethod
+    def of(cls, owner: Owner, record: Record, members: Iterable[str]) -> "Holding":
+        thing = record.thing
+        assert thing is not None
+        return cls(
+            owner,
+            step_label(record.step, record.item),
+            _addresses(thing),
+            tuple(members),
+            thing.id if thing.birthplace else None,
+            thing.connection,
+            thing.claimed_at,
+            thing.started_at,
+            thing.seen,
+            thing.is_own,
+        )
+
+    @property
+    def rank(self) -> tuple[float, float, Owner]:
+        """A claim is made only where nobody holds the thing, so the later one stands.
+
+        Two Stacks may also have kept one thing with no claim. Then the first to name it keeps it.
+        """
+        return self.claimed_at or 0, -self.started_at, self.owner
+
+
+def _addresses(thing: Thing) -> tuple[int, ...]:
+    # A birthplace shows that the target chooses the id, without which the names fit every thing of the kind.
+    id = canonical(thing.id) if thing.birthplace else ""
+    names = () if thing.birthplace and thing.id is None else (thing.identity, *thing.aliases)
+    return (*(hash((thing.target, name, id)) for name in names), *map(hash, thing.addresses))
+
+
+class Holders:
+    def __init__(self) -> None:
+        self.logins: TTLCache[tuple[str, str], str] = TTLCache(10_000, _LOGIN_SECONDS)
+        self._recorded: dict[Owner, tuple[tuple[str, int], list[Holding]]] = {}
+        self._reserved: dict[Owner, list[Holding]] = {}
+        self._by_address: defaultdict[int, list[Holding]] = defaultdict(list)
+        self._loading = asyncio.Lock()
+        self._is_loaded = False
+
+    def clear(self) -> None:
+        for index in (self._recorded, self._reserved, self._by_address):
+            index.clear()
+
+    def notice(self, receipt: JsonObject, is_deleted: bool = False) -> None:
+        metadata, spec = receipt["metadata"], receipt["spec"]
+        if spec["owner"]["kind"] != "Stack":
+            return
+        owner = Owner("Stack", metadata["namespace"], spec["owner"]["name"])
+        uid, generation = metadata["uid"], metadata["generation"]
+        (known_uid, known_generation), before = self._recorded.get(owner, (("", 0), []))
+        # The watch lags behind the passes, which tell of their own writes.
+        if known_uid == uid and known_generation >= generation and not is_deleted:
+            return
+        self._unlist(before)
+        if is_deleted:
+            self._recorded.pop(owner, None)
+        else:
+            self._recorded[owner] = (uid, generation), self._list(_holdings_in(owner, spec))
+
+    def reserve(self, holding: Holding) -> None:
+        self._reserved.setdefault(holding.owner, []).extend(self._list([holding]))
+
+    def withdraw(self, holding: Holding) -> None:
+        if holding in self._reserved.get(holding.owner, ()):
+            self._reserved[holding.owner].remove(holding)
+            self._unlist([holding])
+
+    def pass_ended(self, owner: Owner, receipt: JsonObject | None) -> None:
+        """All that the pass took up is in its Receipt now."""
+        if receipt:
+            self.notice(receipt)
+        self._unlist(self._reserved.pop(owner, []))
+
+    def rivals(self, ours: Holding) -> list[Holding]:
+        found = {id(each): each for address in ours.addresses for each in self._by_address.get(address, ())}
+        return [
+            each
+            for each in found.values()
+            if each.owner != ours.owner
+            and not set(each.members).isdisjoint(ours.members)
+            and (None in (each.id, ours.id) or str(each.id) == str(ours.id))
+        ]
+
+    async def load(self, cluster: Cluster, namespace: str) -> None:
+        """Where no watch runs: from as many Receipts as the caller may list."""
+        async with self._loading:
+            for scope in () if self._is_loaded else (None, namespace):
+                with suppress(Rejected):
+                    await self._load(cluster, scope)
+                    self._is_loaded = scope is None
+                    return
+
+    async def _load(self, cluster: Cluster, scope: str | None) -> None:
+        query = _PAGE
+        while query:
+            page = await cluster.request(OPERATOR, "GET", path_of("Receipt", scope), query=query)
+            for receipt in page["items"]:
+                self.notice(receipt)
+            query = _PAGE | {"continue": more} if (more := page["metadata"].get("continue")) else {}
+
+    def _list(self, holdings: list[Holding]) -> list[Holding]:
+        for holding in holdings:
+            for address in holding.addresses:
+                self._by_address[address].append(holding)
+        return holdings
+
+    def _unlist(self, holdings: list[Holding]) -> None:
+        for holding in holdings:
+            for address in holding.addresses:
+                self._by_address[address].remove(holding)
+                if not self._by_address[address]:
+                    del self._by_address[address]
+
+
+def _holdings_in(owner: Owner, receipt: JsonObject) -> list[Holding]:
+    try:
+        ensured = [Record.model_validate(each) for each in receipt.get("records", ()) if "thing" in each]
+    except ValidationError:
+        return []  # its Stack is Invalid, and says why
+    return [Holding.of(owner, each, members) for each in ensured if (members := records.held_members(each))]

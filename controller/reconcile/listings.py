@@ -1,0 +1,38 @@
+"""Whether the watches have shown every object of a kind. Until then, what is not known may still exist."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+
+from controller.api.problems import Waiting
+
+_PATIENCE_SECONDS = 10
+
+
+class Listings:
+    def __init__(self) -> None:
+        self.are_watched = False
+        self._is_cluster_wide = True
+        self._under_way: defaultdict[str, set[str | None]] = defaultdict(set)
+        self._ended = asyncio.Event()
+
+    def expect(self, kinds: Sequence[str], namespaces: Sequence[str]) -> None:
+        self.are_watched, self._is_cluster_wide = True, not namespaces
+        for kind in kinds:
+            self._under_way[kind] = set(namespaces) or {None}
+
+    def began(self, kind: str, namespace: str) -> None:
+        self._under_way[kind].add(None if self._is_cluster_wide else namespace)
+
+    def ended(self, kind: str, namespace: str | None) -> None:
+        self._under_way[kind].discard(namespace)
+        self._ended.set()
+        self._ended = asyncio.Event()
+
+    async def complete(self, kind: str) -> None:
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                while self._under_way[kind]:
+                    await self._ended.wait()
+        except TimeoutError:
+            raise Waiting(f"waiting for the operator to list every {kind}") from None

@@ -1,0 +1,91 @@
+"""Which secrets a pass must hide: all that its owner uses or wrote, whichever pass read them.
+
+The Receipt lists them, each with marks of the values that it has had. A target may quote a value that has
+since been replaced, and by then the mark, or this process's memory, is all that knows it.
+"""
+
+from cachetools import LRUCache
+
+from controller.api.base import Json
+from controller.api.canonical import nests_deeper
+from controller.api.limits import MAX_NESTING, MIB
+from controller.cluster.secrets import Secret, is_name
+from controller.expressions.redaction import Redactor, mark_of
+from controller.expressions.sealed import SecretRef
+from controller.expressions.secret_text import SHORTEST_ANYWHERE, credentials_in
+from controller.expressions.templates import secrets_named
+from controller.reconcile.journal import Journal
+
+_MOST_VALUES = 4
+_MOST_MARKS_OF_A_VALUE = 4
+_MOST_CHARACTERS = 4 * MIB
+
+Values = tuple[tuple[str, str], ...]  # each with the uid of the Secret that held it
+
+
+class RecentValues:
+    """The last few values of each Secret key that this process has used."""
+
+    def __init__(self) -> None:
+        self._values: LRUCache[tuple[str, SecretRef], Values] = LRUCache(
+            _MOST_CHARACTERS, getsizeof=lambda values: sum(len(value) + 200 for value, _ in values)
+        )
+
+    def of(self, namespace: str, ref: SecretRef) -> Values:
+        return self._values.get((namespace, ref), ())
+
+    def add(self, namespace: str, ref: SecretRef, value: str, uid: str) -> None:
+        known = self.of(namespace, ref)
+        if (value, uid) not in known and len(value) < _MOST_CHARACTERS // (2 * _MOST_VALUES):
+            self._values[namespace, ref] = (*known, (value, uid))[-_MOST_VALUES:]
+
+
+def _marks_of(value: str, uid: str) -> list[str]:
+    parts = sorted((part for part in credentials_in(value) if len(part) >= SHORTEST_ANYWHERE), key=len)
+    return [mark_of(part, uid) for part in parts[:_MOST_MARKS_OF_A_VALUE]]
+
+
+class Secrecy:
+    def __init__(self, journal: Journal, recent: RecentValues, redactor: Redactor) -> None:
+        self._journal = journal
+        self._recent = recent
+        self.redactor = redactor
+        self._hidden: set[tuple[SecretRef, str | None]] = set()
+
+    @property
+    def recorded(self) -> set[SecretRef]:
+        return {SecretRef(*name.split("/", 1)) for name in self._journal.header.secrets}
+
+    def hide(self, ref: SecretRef, secret: Secret | None) -> None:
+        if (seen := (ref, secret.version if secret else None)) in self._hidden:
+            return
+        self._hidden.add(seen)
+        namespace, current = self._journal.owner.namespace, []
+        values = set(self._recent.of(namespace, ref))
+        if secret and ref.key in secret.data:
+            value = secret.data[ref.key].decode(errors="replace")
+            values.add((value, secret.uid))
+            current = _marks_of(value, secret.uid)
+            self._recent.add(namespace, ref, value, secret.uid)
+        for value, _ in values:
+            self.redactor.add(value)
+        recorded = self._journal.header.secrets.get("/".join(ref), [])
+        if replaced := set(recorded).difference(current):
+            for mark in replaced.difference(*(_marks_of(*each) for each in values)):
+                self.redactor.add_forgotten(mark, secret.uid if secret else "")
+        if new := [mark for mark in current if mark not in recorded]:
+            marks = {"/".join(ref): [*recorded, *new][-_MOST_VALUES * _MOST_MARKS_OF_A_VALUE :]}
+            self._journal.amend_with_next_write(secrets=self._journal.header.secrets | marks)
+
+
+def named_in(steps: Json) -> tuple[set[SecretRef], set[str]]:
+    """The secrets and Connections that steps name outright. They have not been checked yet."""
+    if nests_deeper(steps, 2 * MAX_NESTING):
+        return set(), set()
+    verbs = [step.get(verb) or {} for step in steps for verb in ("once", "ensure", "undo")]
+    names = {action.get("connection") for verb in verbs for action in verb.values() if _names_one(action)}
+    return secrets_named(steps), names
+
+
+def _names_one(action: Json) -> bool:
+    return isinstance(action, dict) and isinstance(name := action.get("connection"), str) and is_name(name)

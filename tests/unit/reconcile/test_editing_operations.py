@@ -1,0 +1,68 @@
+"""An Operation that is stuck can be edited, and what it has done stays done."""
+
+import pytest
+
+from hack.testbed.manifests import operation
+from tests.simulation.steps import once
+
+
+def run(world, *steps, **spec):
+    world.apply(order := operation("order", *steps, **spec))
+    world.run(5)
+    return world.status(order)
+
+
+@pytest.fixture
+def failed(world):
+    world.effects.refused.add("typo")
+    assert run(world, once("multiply"), once("publish", ref="typo"))["phase"] == "Failed"
+
+
+@pytest.mark.parametrize("is_made_again", [False, True])
+def test_a_failed_one_goes_on_from_the_step_that_failed(world, failed, is_made_again):
+    if is_made_again:
+        world.api.delete("Operation", "order")
+    assert run(world, once("multiply"), once("publish"))["phase"] == "Succeeded"
+    assert world.effects.refs == ["multiply", "publish"]
+
+
+@pytest.mark.parametrize("changed", [once("multiply", amount=2), once("renamed", ref="multiply")])
+def test_changing_a_finished_step_is_a_conflict_that_can_be_taken_back(world, failed, changed):
+    assert run(world, changed, once("publish"))["phase"] == "Conflict"
+    assert world.effects.refs == ["multiply"]
+    assert run(world, once("multiply"), once("publish"))["phase"] == "Succeeded"
+    assert world.effects.refs == ["multiply", "publish"]
+
+
+def test_an_edit_is_checked_before_any_call(world, failed):
+    assert (
+        run(world, once("multiply"), once("publish"), once("last", ref="${inputs.no}"))["phase"] == "Invalid"
+    )
+    assert world.effects.refs == ["multiply"]
+
+
+def test_an_edit_waits_while_it_is_suspended(world, failed):
+    assert run(world, once("multiply"), once("publish"), suspend=True)["phase"] == "Suspended"
+    assert world.effects.refs == ["multiply"]
+
+
+def test_what_was_undone_runs_again(world):
+    world.effects.refused.add("typo")
+    run(world, once("charge", undo="None"), once("ship", ref="typo"))
+    assert run(world, once("charge", undo="None"), once("ship"))["phase"] == "Succeeded"
+    assert world.effects.refs == ["charge", "undo charge", "charge", "ship"]
+
+
+def test_an_invalid_one_goes_on(world):
+    assert run(world, once("multiply"), once("publish", amount="${steps.multiply.di}"))["phase"] == "Invalid"
+    assert (
+        run(world, once("multiply"), once("publish", amount="${steps.multiply.id}"))["phase"] == "Succeeded"
+    )
+    assert world.effects.refs == ["multiply", "publish"]
+
+
+def test_one_that_succeeded_is_not_edited_and_the_advice_says_what_would_repeat(world, failed):
+    run(world, once("multiply"), once("publish"))
+    status = run(world, once("multiply"), once("publish"), once("more"))
+    assert (status["phase"], world.effects.refs) == ("Conflict", ["multiply", "publish"])
+    assert "also those that it finished" in status["message"]

@@ -1,0 +1,151 @@
+"""A Stack is not Ready while an edit had no effect or a Secret is missing, and a refusal is not for good."""
+
+import base64
+
+import pytest
+
+from hack.testbed.manifests import operation, stack
+from tests.simulation.steps import bucket, customer, once
+
+
+def apply(world, *steps, seconds=10, **spec):
+    world.apply(team := stack("team", *steps, **spec))
+    world.run(seconds)
+    return team
+
+
+def with_http(step, **fields):
+    step["ensure"]["http"] |= fields
+    return step
+
+
+def set_secret(world, value):
+    world.apply(
+        {"kind": "Secret", "metadata": {"name": "s"}, "data": {"k": base64.b64encode(value).decode()}}
+    )
+
+
+def created_with(**extra):
+    return with_http(bucket(), create={"extra": extra})
+
+
+def test_an_edit_that_only_a_create_would_apply_is_a_conflict(world):
+    apply(world, created_with(region="eu"))
+    team = apply(world, created_with(region="us"))
+    assert (world.status(team)["phase"], len(world.billing.mutations)) == ("Conflict", 1)
+    assert world.status(apply(world, created_with(region="eu")))["phase"] == "Ready"
+    apply(world, created_with(region="us"))
+    world.resolve(team, "bucket", "done")
+    world.run(600)
+    assert (world.status(team)["phase"], len(world.billing.mutations)) == ("Ready", 1)
+
+
+def test_so_is_a_new_secret_value_but_not_a_restored_secret(world):
+    set_secret(world, b"first-value")
+    team = apply(world, created_with(password='${secret("s", "k")}'))
+    world.api.delete("Secret", "s")
+    set_secret(world, b"first-value")
+    world.run(10)
+    assert world.status(team)["phase"] == "Ready"
+    set_secret(world, b"second-value")
+    world.run(10)
+    assert world.status(team)["phase"] == "Conflict"
+
+
+def test_a_create_body_that_repeats_desired_follows_its_edits(world):
+    for size in (1, 2):
+        team = apply(world, with_http(bucket(size=size), create={"body": {"size": size, "region": "eu"}}))
+    assert (world.status(team)["phase"], world.billing.things("buckets")["logs"]["size"]) == ("Ready", 2)
+
+
+def test_an_edit_of_what_only_an_update_sends_is_sent(world):
+    for note in ("first", "second"):
+        apply(world, with_http(bucket(), update={"extra": {"note": note}}), interval="1s")
+    assert [request.body.get("note") for request in world.billing.mutations] == [None, "second"]
+
+
+def test_a_longer_password_is_not_taken_for_made(world):
+    for length in (16, 32):
+        team = apply(world, {"name": "password", "ensure": {"password": {"secret": "db", "length": length}}})
+    assert world.status(team)["phase"] == "Conflict"
+
+
+def token(**step):
+    stored = {"name": "token", "data": {"value": "value-of-${result.id}"}}
+    return with_http(
+        customer(**step), create={"method": "POST", "path": "/customers", "secretOutputs": stored}
+    )
+
+
+def stored_token(world):
+    return base64.b64decode(world.api.get("Secret", "token")["data"]["value"]).decode()
+
+
+@pytest.mark.parametrize("how", ["deleted", "adopted"])
+def test_a_token_whose_secret_is_missing_stalls_and_a_retry_makes_another(world, how):
+    world.effects.created = lambda *_: None  # two tokens may have one name
+    if how == "adopted":
+        world.billing.things("customers")["old"] = {"id": "old", "email": "a@example.com", "plan": "pro"}
+    team = apply(world, token(deletionPolicy="Delete"))
+    world.api.delete("Secret", "token")
+    world.run(5)
+    assert "Secret token is missing" in world.status(team)["message"]
+    world.resolve(team, "customer", "retry")
+    world.run(600)
+    newest = "id1" if how == "adopted" else "id2"
+    assert (world.status(team)["phase"], stored_token(world)) == ("Ready", f"value-of-{newest}")
+    assert list(world.billing.things("customers")) == ["old"] * (how == "adopted") + [newest]
+
+
+def test_so_does_a_once_step(world):
+    team = apply(world, once("issue", secretOutputs={"name": "token", "data": {"value": "of-${result.id}"}}))
+    world.api.delete("Secret", "token")
+    world.run(5)
+    assert world.status(team)["phase"] == "Conflict"
+    world.effects.log.clear()
+    world.resolve(team, "issue", "retry")
+    world.run(5)
+    assert (world.status(team)["phase"], stored_token(world)) == ("Ready", "of-effect2")
+
+
+def test_an_operation_does_not_succeed_without_its_secret(world):
+    world.replies_to_lose.append(lambda request: True)
+    step = once("issue", secretOutputs={"name": "token", "data": {"value": "of-${result.id}"}})
+    world.apply(order := operation("order", step))
+    world.run(60)
+    world.resolve(order, "issue", "done", id="effect1")
+    world.run(5)
+    assert world.status(order)["phase"] == "Conflict"
+
+
+def test_a_thing_that_was_never_read_back_is_not_taken_for_deleted(world):
+    wrong_id = {"method": "POST", "path": "/customers", "id": "${result.plan}"}
+    team = apply(
+        world, with_http(customer(lookup=False, deletionPolicy="Delete"), create=wrong_id), seconds=30
+    )
+    assert "GET /customers/pro finds nothing" in world.status(team)["message"]
+    world.delete(team)
+    world.run(60)
+    assert "never read back, and id pro is not found" in world.status(team)["message"]
+    world.resolve(team, "customer", "done", id="id1")
+    world.run(5)
+    assert (world.api.get("Stack", "team"), world.billing.things("customers")) == (None, {})
+
+
+@pytest.mark.parametrize("connection", ["plain", "keyed"])
+def test_a_refused_create_is_tried_again_with_backoff(world, connection):
+    world.billing.scripted.append(lambda request: (400, {}) if request.method == "POST" else None)
+    team = apply(world, customer(connection=connection), seconds=60)
+    assert world.status(team)["phase"] == "Failed"
+    assert 3 < len(world.billing.mutations) < 10
+    world.billing.scripted.clear()
+    world.run(120)
+    assert (world.status(team)["phase"], len(world.billing.things("customers"))) == ("Ready", 1)
+
+
+@pytest.mark.parametrize("text", ["(known after apply)", "${unknown}"])
+def test_no_text_stands_for_an_unknown_id(world, text):
+    world.billing.things("buckets")["logs"] = {"size": 1}
+    team = apply(world, with_http(bucket(), query={"q": "${inputs.q}"}), inputs={"q": text})
+    assert {(each.method, each.query["q"]) for each in world.billing.requests} == {("GET", text)}
+    assert world.status(team)["phase"] == "Ready"
