@@ -15,9 +15,9 @@ from hack.testbed.fake_api import Reply
 from hack.testbed.manifests import Manifest, connection, operation
 from hack.testbed.operator import Operator
 from hack.testbed.steps import charge_step
+from hack.testbed.waiting import eventually
 
 _PROBES = 15
-_BUSY_OPERATIONS = 8
 # Takes some 0.05 s of processor time.
 _COSTLY = "${lists.range(600).exists(n, result.id.matches('^none[0-9]{300}' + string(n)))}"
 
@@ -111,20 +111,18 @@ def _seconds_to_succeed(namespace: Namespace, name: str) -> float:
 
 
 def run_cel(bench: Bench, items: int) -> None:
-    busy, neighbour = bench.namespace("busy", maxConcurrent=100), bench.namespace("neighbour")
+    busy, neighbour = (
+        bench.namespace("busy", maxConcurrent=items, timeout="10m"),
+        bench.namespace("neighbour"),
+    )
     with Operator(neighbour, "--namespace", busy.name) as operator:
         idle = statistics.median(_seconds_to_succeed(neighbour, f"idle-{n}") for n in range(_PROBES))
-        bench.calls.clear()
-        each = items // _BUSY_OPERATIONS
-        bench.create_all(busy, (busy_operation(f"busy-{number}", each) for number in range(_BUSY_OPERATIONS)))
-        bench.wait_for_calls(items // 8)
+        busy.create(busy_operation("busy", items))
+        eventually(lambda: f"busy-{items // 2}" in bench.calls, "the load", timeout=PATIENCE)
         loaded = []
-        while (
-            len(loaded) < _PROBES
-            and sum(ref.startswith("busy") for ref in list(bench.calls)) < each * _BUSY_OPERATIONS
-        ):
+        while len(loaded) < _PROBES and operator.log().count("charge[busy-") < items:  # one for each judged
             loaded.append(_seconds_to_succeed(neighbour, f"loaded-{len(loaded)}"))
-        busy.wait_all("Operation", "Succeeded", count=_BUSY_OPERATIONS, timeout=PATIENCE)
+        busy.wait_phase("Operation", "busy", "Succeeded", timeout=PATIENCE)
         spent = sum(sum(child.cpu_times()[:2]) for child in operator.process.handle.children())
     beside = statistics.median(loaded)
     print_table(

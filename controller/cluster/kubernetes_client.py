@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Self
 
 import aiohttp
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 from yarl import URL
 
 from controller.api.base import Json, JsonObject
@@ -37,6 +37,8 @@ _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=2 * WATCH_SECONDS, sock_read=IDLE_S
 _WATCH_OPENING_SECONDS = 15
 _LONGEST_ANSWER_BYTES = 16 * MIB
 _ROOM_SECONDS = 30
+_REVIEW_SECONDS = 10
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 # Server-side apply reads its body as YAML, which refuses or folds these unless they are escaped.
 _NOT_YAML_TEXT = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
@@ -59,8 +61,11 @@ class KubernetesCluster(Cluster):
     def __init__(self, credentials: Credentials, clock: ServerClock | None = None) -> None:
         self.credentials = credentials
         self.clock = clock or ServerClock()
+        self._may_act_as: TTLCache[ServiceAccount, None] = TTLCache(1024, _REVIEW_SECONDS)
         self._pagers: LRUCache[str, Pager] = LRUCache(256)
-        self._session = credentials.session(_never_resend_writes, self._page, response_class=PagedResponse)
+        self._session = credentials.session(
+            _never_resend_writes, self._page, impersonating=False, response_class=PagedResponse
+        )
 
     @classmethod
     async def connect(cls, context: str | None = None) -> Self:
@@ -91,9 +96,9 @@ class KubernetesCluster(Cluster):
         content_type: str = "application/json",
         accept: str = "application/json",
     ) -> JsonObject:
-        headers = _headers(identity, accept)
+        headers = await self._headers(identity, accept)
         if body is not None:
-            headers["Content-Type"] = content_type
+            headers.append(("Content-Type", content_type))
         began, url = time.monotonic(), self._url(path, query)
         hold, may_wait = _hold_for(identity, method)
         with Spool(hold if may_wait else None, _ROOM_SECONDS) as spool, self._as_unreachable():
@@ -122,16 +127,40 @@ class KubernetesCluster(Cluster):
         self, identity: Identity, path: str, *, query: Mapping[str, str], accept: str = "application/json"
     ) -> AsyncIterator[JsonObject]:
         url = self._url(path, {"watch": "true", "timeoutSeconds": str(WATCH_SECONDS), **query})
+        headers = await self._headers(identity, accept)
         with self._as_unreachable():
             async with asyncio.timeout(_WATCH_OPENING_SECONDS):
                 response = await self._session.get(
-                    url, headers=_headers(identity, accept), timeout=_WATCH_TIMEOUT, allow_redirects=False
+                    url, headers=headers, timeout=_WATCH_TIMEOUT, allow_redirects=False
                 )
             async with response:
                 await _check(response)
                 yield OPENED
                 while line := await response.content.readline(max_line_length=_LONGEST_ANSWER_BYTES):
                     yield decode_answer(line.decode(errors="replace"))
+
+    async def _headers(self, identity: Identity, accept: str) -> list[tuple[str, str]]:
+        if not isinstance(identity, ServiceAccount):
+            return [("Accept", accept), *self.credentials.impersonation]
+        if self.credentials.impersonation and identity not in self._may_act_as:
+            await self._check_may_act_as(identity)
+            self._may_act_as[identity] = None
+        return [
+            ("Accept", accept),
+            ("Impersonate-User", f"system:serviceaccount:{identity.namespace}:{identity.name}"),
+        ]
+
+    async def _check_may_act_as(self, account: ServiceAccount) -> None:
+        """A request impersonates one user, so the server would never ask this of the kubeconfig's `as`."""
+        right = {"verb": "impersonate", "resource": "serviceaccounts", **account._asdict()}
+        review = await self.request(OPERATOR, "POST", _REVIEWS, body={"spec": {"resourceAttributes": right}})
+        if not review["status"]["allowed"]:
+            raise Rejected(
+                403,
+                "Forbidden",
+                'the kubeconfig\'s `as` user cannot impersonate resource "serviceaccounts" in API group ""'
+                f' in the namespace "{account.namespace}"',
+            )
 
     async def _page(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -174,13 +203,6 @@ async def _read(response: aiohttp.ClientResponse, spool: Spool) -> None:
         await spool.add(chunk)
         if spool.size > _LONGEST_ANSWER_BYTES:  # an aggregated API has no limit of its own
             raise Unreachable(f"the API server's answer is larger than {_LONGEST_ANSWER_BYTES // MIB} MiB")
-
-
-def _headers(identity: Identity, accept: str) -> dict[str, str]:
-    headers = {"Accept": accept}
-    if isinstance(identity, ServiceAccount):
-        headers["Impersonate-User"] = f"system:serviceaccount:{identity.namespace}:{identity.name}"
-    return headers
 
 
 def _encode(body: Json) -> bytes:
