@@ -41,6 +41,7 @@ def ending(entry: Entry, success_status: int, headers: Mapping[str, str]) -> web
     assert entry.end
     if entry.end.phase == Phase.SUCCEEDED:
         return reply(success_status, entry.end.outputs, headers)
-    step, message = (entry.failure.step, entry.failure.message) if entry.failure else ("", "")
-    detail = f"step {step} failed: {message}" if step else f"the Operation failed: {message}"
+    # Not why: that may quote the target, whose answers are for the Operation's owner alone.
+    step = entry.failure.step if entry.failure else ""
+    detail = f"step {step} of Operation {entry.name} failed" if step else f"Operation {entry.name} failed"
     return problem(424, detail, headers, step=step, operation=entry.name)

@@ -61,6 +61,16 @@ def test_the_payments_example_charges_once_and_refunds_what_it_cannot_book(
     assert (len(billing.charges), len(billing.refunds)) == (2, 1)
 
 
+def test_a_targets_text_never_goes_to_the_sender(open_inbox, shared_namespace, billing):
+    url = open_inbox()
+    billing.answer("POST /charges", 402, {"error": "for the owner alone"})
+    first = send(url, "k", order())
+    for answer in (first, send(url, "k", order()), poll(url, first)):
+        assert (answer.status_code, answer.json()["step"]) == (424, "charge")
+        assert "owner alone" not in answer.text
+    shared_namespace.wait_message("Operation", first.json()["operation"], "for the owner alone")
+
+
 def test_a_slow_request_is_polled_and_its_repeat_waits(open_inbox, billing):
     url = open_inbox(http_source(wait="100ms"))
     held = billing.hold("POST /charges")
