@@ -19,6 +19,8 @@ from controller.expressions.sealed import has_unknown, secret_refs
 # answer: giving up before DATA is safe, and giving up after it needs a person.
 _SHARE_BEFORE_DATA = 0.5
 _LOGIN_REQUIRED = 530
+# A server that shuts down may say this at any moment, so it is no answer to the mail.
+_CLOSING = 421
 
 
 class SendMail(Effect[Mail]):
@@ -108,7 +110,7 @@ async def _send_content(session: SMTP, message: Message, refused: dict[str, str]
         response = await session.data(message.content)
     except Exception as error:
         # Nothing may escape: the caller takes an error to mean that no mail was sent.
-        if isinstance(error, SMTPDataError) and 400 <= error.code < 600:
+        if isinstance(error, SMTPDataError) and 400 <= error.code < 600 and error.code != _CLOSING:
             verdict = Refused if _is_permanent(error) else NotYet
             return verdict(f"the server refused the mail: {_reply(error)}")
         return Unknown(f"no answer to the mail ({error}); look for {message.message_id} in the server's log")
