@@ -1579,7 +1579,7 @@ spec:
                 description: How many of its Operations are Failed. It may be a few seconds behind.
                 type: integer
               stored:
-                description: What counts against `maxStored`, rounded up to whole MiB.
+                description: What counts against `maxStored`, rounded down to whole MiB.
                 type: string
               message:
                 description: What the source is doing, or what is wrong and what to type next.

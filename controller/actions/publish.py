@@ -33,6 +33,8 @@ class PublishMessage(Effect[Publish]):
         driver_for(context.link)
         if call.exchange is not None and not spec.amqp:
             raise Invalid("is only for amqp Connections", ["exchange"])
+        if not (call.mandatory or call.exchange):
+            raise Invalid("can be false only with an exchange", ["mandatory"])
         if call.ordering_key is not None and spec.amqp:
             raise Invalid("is only for kafka and sqs Connections", ["orderingKey"])
         if spec.sqs and is_fifo(call.to):
@@ -48,6 +50,7 @@ class PublishMessage(Effect[Publish]):
             headers=call.headers,
             exchange=call.exchange,
             ordering_key=call.ordering_key,
+            mandatory=call.mandatory,
         )
         try:
             return await driver_for(context.link).publish(context.link, message)

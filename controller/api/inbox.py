@@ -130,6 +130,6 @@ class InboxStatus(Model):
     dead_letters: int | None = None
     """How many of its Operations are Failed. It may be a few seconds behind."""
     stored: str | None = None
-    """What counts against `maxStored`, rounded up to whole MiB."""
+    """What counts against `maxStored`, rounded down to whole MiB."""
     message: str | None = None
     """What the source is doing, or what is wrong and what to type next."""

@@ -3,6 +3,8 @@
 import asyncio
 import math
 import ssl
+import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Self
@@ -11,18 +13,22 @@ import aiormq
 from aiormq.abc import AbstractChannel, DeliveredMessage
 from aiormq.connection import TransportFactory
 from pamqp import decode
+from pamqp.common import FieldTable
 from pamqp.exceptions import PAMQPException
 from yarl import URL
 
 from controller.api.base import Json
 from controller.api.brokers import AmqpConnection
 from controller.api.problems import Invalid
+from controller.connections.amqp_frames import CuttingReader
 from controller.connections.brokers import (
     IDLE_SECONDS,
     KEY_HEADER,
+    Bookmark,
     BrokerError,
     Outgoing,
     Received,
+    Unsuitable,
     describe,
     preparing,
     text_of,
@@ -34,12 +40,23 @@ from controller.engine.outcomes import Done, NotYet, Outcome, Refused, Unknown
 
 _PORTS = {"amqp": 5672, "amqps": 5671}
 _HEARTBEAT_SECONDS = "20"
-# Below 20: a quorum queue drops a message that was handed out that often.
-_PREFETCH = 10
+# The broker counts messages and not bytes, so only this bounds their memory.
+_PREFETCH = 1
+_DELAY_HEADER = "x-delay"
+_STREAM_OFFSET = "x-stream-offset"
+# How long a consumer that has just closed may still be counted.
+_LEAVING_SECONDS = 2
+_NOT_ALONE = "it has another consumer, and two cannot keep its order"
+_A_STREAM = (
+    "it is a stream, which does not keep an AMQP consumer's place, so messages would be skipped."
+    " Bind a classic or quorum queue to the same exchange, and name that"
+)
 _PERSISTENT = 2
 _DEEPEST_HEADER = 32
 _CLOSE_SECONDS = 1
 _FAILURES = (aiormq.AMQPError, aiormq.ChannelInvalidStateError, PAMQPException, OSError)
+
+_NewReader = Callable[[], asyncio.StreamReader]
 
 
 def _tolerating(
@@ -65,16 +82,22 @@ _tolerating("table", decode.long_uint, lambda data: {"x-unreadable-headers": dat
 
 
 class _CheckedTransport(TransportFactory):
-    def __init__(self, network: NetworkPolicy, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, network: NetworkPolicy, tls: ssl.SSLContext | None, new_reader: _NewReader) -> None:
         self._network = network
         self._tls = tls
+        self._new_reader = new_reader
 
     async def create(self, url: URL, **_: Any) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         host = url.raw_host or ""
         sock = await self._network.connect(host, url.port or 0)
-        return await asyncio.open_connection(
-            sock=sock, ssl=self._tls, server_hostname=host if self._tls else None
+        loop, reader = asyncio.get_running_loop(), self._new_reader()
+        transport, protocol = await loop.create_connection(
+            lambda: asyncio.StreamReaderProtocol(reader),
+            sock=sock,
+            ssl=self._tls,
+            server_hostname=host if self._tls else None,
         )
+        return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
 
 
 def _url_of(settings: AmqpConnection) -> URL:
@@ -121,11 +144,11 @@ async def _close(resource: aiormq.Connection | AbstractChannel) -> None:
 class _Session:
     """One connection, made again whenever it is found closed."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, new_reader: _NewReader = asyncio.StreamReader) -> None:
         assert link.spec.amqp
         self._url = _url_of(link.spec.amqp)
         tls = ssl_context(link.spec.amqp.tls) if self._url.scheme == "amqps" else None
-        self._transport = _CheckedTransport(link.environment.network, tls)
+        self._transport = _CheckedTransport(link.environment.network, tls, new_reader)
         self._connection: aiormq.Connection | None = None
         self._connecting = asyncio.Lock()
 
@@ -177,16 +200,21 @@ async def _send(channel: AbstractChannel, message: Outgoing) -> Outcome:
             exchange=message.exchange or "",
             routing_key=message.to,
             properties=properties,
-            mandatory=True,
+            mandatory=message.mandatory,
         )
     except aiormq.PublishError:
+        if message.exchange and _DELAY_HEADER in message.headers:
+            return Unknown(
+                f"exchange {message.exchange} answered that it has no route, which a delayed-message exchange"
+                " also does for a message that it keeps and delivers. If it is one, set `mandatory: false`",
+                hopeless=True,
+            )
         if message.exchange:
             return Refused(f"exchange {message.exchange} has no route for {message.to}; bind a queue to it")
         return Refused(f"there is no queue named {message.to}; declare it")
     except aiormq.DeliveryError:
-        # Of several queues, some may have taken it.
-        outcome = Unknown if message.exchange else NotYet
-        return outcome("the broker would not take the message; a queue may be full")
+        # It says the same when one of several queues is full, or a queue fails after storing the message.
+        return Unknown("the broker did not answer for the message; a queue may be full")
     except (
         aiormq.ChannelNotFoundEntity,
         aiormq.ChannelAccessRefused,
@@ -216,7 +244,11 @@ def _as_json(value: object, depth: int = 0) -> Json:
 
 
 class _Consumer:
-    def __init__(self, link: Link, queue: str, channel: AbstractChannel) -> None:
+    def __init__(
+        self, link: Link, queue: str, channel: AbstractChannel, sizes: deque[int], may_be_stream: bool
+    ) -> None:
+        self._sizes = sizes
+        self._may_be_stream = may_be_stream
         self._origin = [link.target, queue]
         self._timeout = link.spec.timeout_seconds
         self._channel = channel
@@ -238,7 +270,9 @@ class _Consumer:
             return []
         if delivered is None or self._channel.is_closed:
             raise BrokerError("the connection was lost, or the queue was deleted")
-        properties = delivered.header.properties
+        properties, size = delivered.header.properties, self._sizes.popleft()
+        if self._may_be_stream and _STREAM_OFFSET in (properties.headers or {}):
+            raise Unsuitable(_A_STREAM)
         return [
             Received(
                 body=delivered.body,
@@ -249,22 +283,62 @@ class _Consumer:
                 headers=_as_json(properties.headers or {}),
                 content_type=properties.content_type,
                 details={"routingKey": delivered.routing_key, "correlationId": properties.correlation_id},
+                order_key="queue",
+                cut_from=size if size > len(delivered.body) else None,
             )
         ]
 
     async def acknowledge(self, batch: Sequence[Received]) -> None:
         async with asyncio.timeout(self._timeout):
             for received in batch:
-                await self._channel.basic_ack(received.handle)
+                if received.cut_from:
+                    # The queue's own dead-letter exchange, if it has one, then keeps the whole message.
+                    await self._channel.basic_reject(received.handle, requeue=False)
+                else:
+                    await self._channel.basic_ack(received.handle)
+
+
+async def _count_consumers(channel: AbstractChannel, queue: str) -> int:
+    return (await channel.queue_declare(queue, passive=True)).consumer_count or 0
+
+
+async def _wait_until_free(channel: AbstractChannel, queue: str) -> None:
+    """Another consumer, such as a leader that has frozen, may hold a message that is due before the next.
+
+    Not `exclusive`, which a quorum queue ignores.
+    """
+    give_up_at = time.monotonic() + _LEAVING_SECONDS
+    while await _count_consumers(channel, queue):
+        if time.monotonic() > give_up_at:
+            raise BrokerError(_NOT_ALONE)
+        await asyncio.sleep(_LEAVING_SECONDS / 10)
 
 
 @asynccontextmanager
-async def consume(link: Link, name: str, group: str) -> AsyncIterator[_Consumer]:
+async def consume(link: Link, name: str, group: str, bookmark: Bookmark) -> AsyncIterator[_Consumer]:
+    reader = CuttingReader()
+
+    async def subscribe(as_stream: bool) -> _Consumer:
+        channel = await session.channel()
+        await _wait_until_free(channel, name)
+        consumer = _Consumer(link, name, channel, reader.sizes_on(channel.number), as_stream)
+        await channel.basic_qos(prefetch_count=_PREFETCH)
+        arguments: FieldTable = {_STREAM_OFFSET: "first"} if as_stream else {}
+        await channel.basic_consume(name, consumer.take, arguments=arguments)
+        count = await _count_consumers(channel, name)
+        if count > 1:  # two found it free at once
+            raise BrokerError(_NOT_ALONE)
+        if as_stream and count == 0:
+            raise Unsuitable(_A_STREAM)
+        return consumer
+
     with _as_broker_error():
-        async with _Session(link) as session:
-            async with asyncio.timeout(link.spec.timeout_seconds):
-                channel = await session.channel()
-                consumer = _Consumer(link, name, channel)
-                await channel.basic_qos(prefetch_count=_PREFETCH)
-                await channel.basic_consume(name, consumer.take)
+        async with _Session(link, lambda: reader) as session:
+            async with asyncio.timeout(link.spec.timeout_seconds + _LEAVING_SECONDS):
+                # AMQP does not give a queue's type. RabbitMQ refuses an offset for any but a stream, but a
+                # broker may ignore it. A stream then shows by counting no consumers, or by its first message.
+                try:
+                    consumer = await subscribe(as_stream=True)
+                except aiormq.ChannelPreconditionFailed:
+                    consumer = await subscribe(as_stream=False)
             yield consumer

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
 from controller.api.base import Json, JsonObject
+from controller.api.limits import KIB
 from controller.api.problems import Invalid
 from controller.connections.link import Link
 from controller.engine.outcomes import Outcome
@@ -15,12 +16,17 @@ from controller.engine.outcomes import Outcome
 BROKER_TYPES = ("amqp", "kafka", "sqs")
 KEY_HEADER = "Idempotency-Key"
 IDLE_SECONDS = 2.0
+BEGINNING_BYTES = 32 * KIB  # what is kept of a message that is too large
 # Connecting gives up well before the deadline: after that, nobody could say that nothing was sent.
 _PREPARING_SHARE = 0.6
 
 
 class BrokerError(Exception):
     """The source cannot be used as it is. Connecting again may help."""
+
+
+class Unsuitable(BrokerError):
+    """Reading this source would lose messages."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +38,7 @@ class Outgoing:
     headers: Mapping[str, str] = field(repr=False)
     exchange: str | None = None
     ordering_key: str | None = None
+    mandatory: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,13 +53,34 @@ class Received:
     headers: Mapping[str, Json] = field(default_factory=dict, repr=False)
     content_type: str | None = None
     details: JsonObject = field(default_factory=dict)
+    # Messages that share this come in the source's own order.
+    order_key: str | None = None
+    # If an equal message can have the same identity: the same for every delivery of this one, and no other.
+    arrival: str | None = None
+    # If it may have been acknowledged before: when it was written.
+    written_at: float | None = None
+    # If it is too large: its size. The body is then only its beginning, or empty.
+    cut_from: int | None = None
+
+
+class Bookmark(Protocol):
+    """Notes that outlast the process. Both calls raise BrokerError if another reader has written since."""
+
+    notes: JsonObject
+
+    async def save(self, notes: JsonObject) -> None: ...
+
+    async def confirm(self) -> None: ...
 
 
 class Consumer(Protocol):
-    async def receive(self, limit: int) -> Sequence[Received]:
-        """Waits some seconds for a message. Returning without one says that the source is in order."""
+    """No message comes before an earlier one of its `order_key` that is unacknowledged, whoever held that."""
 
-    async def acknowledge(self, batch: Sequence[Received]) -> None: ...
+    async def receive(self, limit: int) -> Sequence[Received]:
+        """Waits some seconds for a message. Returning without one says that the source is healthy."""
+
+    async def acknowledge(self, batch: Sequence[Received]) -> None:
+        """The first messages of those that were received and are not yet acknowledged."""
 
 
 class Driver(Protocol):
@@ -60,7 +88,9 @@ class Driver(Protocol):
 
     async def publish(self, link: Link, message: Outgoing) -> Outcome: ...
 
-    def consume(self, link: Link, name: str, group: str) -> AbstractAsyncContextManager[Consumer]: ...
+    def consume(
+        self, link: Link, name: str, group: str, bookmark: Bookmark
+    ) -> AbstractAsyncContextManager[Consumer]: ...
 
 
 def driver_for(link: Link) -> Driver:

@@ -1,6 +1,7 @@
 """Kafka: producing to all in-sync replicas, and consuming with offsets committed by hand."""
 
 import asyncio
+import math
 import re
 import ssl
 import time
@@ -15,10 +16,13 @@ from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
+from controller.api.limits import KIB, MAX_DELIVERY_BYTES, MIB
 from controller.api.problems import Invalid
 from controller.connections.brokers import (
+    BEGINNING_BYTES,
     IDLE_SECONDS,
     KEY_HEADER,
+    Bookmark,
     BrokerError,
     Outgoing,
     Received,
@@ -37,12 +41,11 @@ _SESSION_MS = 6000
 _CHECK_SECONDS = 15
 _CLOSE_SECONDS = 1.5
 _FAILURES = (errors.KafkaError, OSError)
-# The broker answers these before it appends anything.
-_NOT_YET = (
-    errors.UnknownTopicOrPartitionError,
-    errors.LeaderNotAvailableError,
-    errors.NotEnoughReplicasError,
-)
+# A broker goes past these only for its first batch of records, which it always sends whole.
+_FETCH_BYTES, _PARTITION_FETCH_BYTES = 1 * MIB, 256 * KIB
+_NO_TOPIC = "it does not exist, or the Connection's user may not see it"
+# The broker answers these before it appends anything. Not so an unknown partition: it may have moved since.
+_NOT_YET = (errors.NotEnoughReplicasError,)
 _REFUSED = (
     errors.MessageSizeTooLargeError,
     errors.RecordListTooLargeError,
@@ -146,8 +149,6 @@ async def publish(link: Link, message: Outgoing) -> Outcome:
     try:
         async with preparing(link):
             partition, leader = await _find_leader(client, message.to, record_key)
-    except errors.TopicAuthorizationFailedError:
-        return Refused(f"the Connection's user may not use topic {message.to}")
     except (*_FAILURES, BrokerError) as error:
         return NotYet(f"could not reach topic {message.to}: {route.explain(error)}")
 
@@ -178,11 +179,8 @@ async def _find_leader(client: AIOKafkaClient, topic: str, record_key: bytes | N
     cluster = client.cluster
     if not cluster.brokers():
         await client.bootstrap()
-    is_current = await client.add_topic(topic)
-    if not cluster.partitions_for_topic(topic):
-        is_current = await client.force_metadata_update()
-    if topic in cluster.unauthorized_topics:
-        raise errors.TopicAuthorizationFailedError(topic)
+    # All topics are listed, because to ask for one by name makes a broker create it.
+    is_current = bool(cluster.partitions_for_topic(topic)) or await client.force_metadata_update()
     if partitions := sorted(cluster.partitions_for_topic(topic) or ()):
         partition = DefaultPartitioner()(
             record_key, partitions, list(cluster.available_partitions_for_topic(topic))
@@ -193,60 +191,85 @@ async def _find_leader(client: AIOKafkaClient, topic: str, record_key: bytes | N
     # The brokers may all have moved.
     await client.bootstrap()
     client.force_metadata_update()
-    raise BrokerError(
-        "it does not exist; create it" if is_current and not partitions else "no leader answers"
-    )
+    raise BrokerError(_NO_TOPIC if is_current and not partitions else "no leader answers")
 
 
 class _Consumer:
-    def __init__(self, consumer: AIOKafkaConsumer, topic: str, timeout: float) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, topic: str, timeout: float, bookmark: Bookmark) -> None:
         self._consumer = consumer
         self._topic = topic
         self._timeout = timeout
+        self._bookmark = bookmark
         self._next_check = 0.0
+        self._next_offsets: dict[TopicPartition, int] = {}
 
     async def receive(self, limit: int) -> Sequence[Received]:
         fetched = await self._consumer.getmany(timeout_ms=int(IDLE_SECONDS * 1000), max_records=limit)
         if not fetched and time.monotonic() > self._next_check:
             # The driver is just as quiet when the brokers are gone.
             async with asyncio.timeout(self._timeout):
-                if self._topic not in await self._consumer.topics():
-                    raise BrokerError("the topic does not exist")
+                await _require_topic(self._consumer, self._topic)
             self._next_check = time.monotonic() + _CHECK_SECONDS
-        return [_received(record) for records in fetched.values() for record in records]
+        batch = []
+        for partition, records in fetched.items():
+            first_new = await self._first_surely_new(partition, records[0].offset)
+            self._next_offsets[partition] = records[-1].offset + 1
+            batch += [_received(record, is_new=record.offset >= first_new) for record in records]
+        return batch
+
+    async def _first_surely_new(self, partition: TopicPartition, offset: int) -> int:
+        """A group with no offset, or one past the end, starts over. What is there may have been read before.
+
+        The next commit hides that, so the bookmark keeps how far it goes.
+        """
+        note = f"{partition.topic}/{partition.partition}"
+        if offset < self._next_offsets.get(partition, math.inf):
+            async with asyncio.timeout(self._timeout):
+                committed = await self._consumer.committed(partition)
+                end = (await self._consumer.end_offsets([partition]))[partition]
+            if committed is None or offset < committed:
+                await self._bookmark.save(self._bookmark.notes | {note: end})
+        return int(self._bookmark.notes.get(note, 0))
 
     async def acknowledge(self, batch: Sequence[Received]) -> None:
         async with asyncio.timeout(self._timeout):
             await self._consumer.commit(dict(received.handle for received in batch))
 
 
-def _received(record: Any) -> Received:
+async def _require_topic(consumer: AIOKafkaConsumer, topic: str) -> None:
+    if topic not in await consumer.topics():
+        raise BrokerError(_NO_TOPIC)
+
+
+def _received(record: Any, is_new: bool) -> Received:
+    key, body = None if record.key is None else text_of(record.key), record.value or b""
+    is_too_large = len(body) > MAX_DELIVERY_BYTES
     headers = {name: None if value is None else text_of(value) for name, value in record.headers}
     # With the time, because a topic that is made anew counts from zero again.
     place = (record.topic, record.partition, record.offset, record.timestamp or 0)
     return Received(
-        body=record.value or b"",
+        body=body[:BEGINNING_BYTES] if is_too_large else body,
         handle=(TopicPartition(record.topic, record.partition), record.offset + 1),
         id="/".join(map(str, place)),
         identity=("kafka", *place),
         headers=headers,
         content_type=headers.get("content-type"),
-        details={
-            "key": None if record.key is None else text_of(record.key),
-            "partition": record.partition,
-            "offset": record.offset,
-        },
+        details={"key": key, "partition": record.partition, "offset": record.offset},
+        order_key=f"partition/{record.partition}" if key is None else f"key/{key}",
+        written_at=None if is_new else (record.timestamp or 0) / 1000,
+        cut_from=len(body) if is_too_large else None,
     )
 
 
 @asynccontextmanager
-async def consume(link: Link, name: str, group: str) -> AsyncIterator[_Consumer]:
+async def consume(link: Link, name: str, group: str, bookmark: Bookmark) -> AsyncIterator[_Consumer]:
     if not _TOPIC.fullmatch(name):
         raise Invalid(f"{name!r} is not a valid topic name")
     route = _Route(link)
     consumer = AIOKafkaConsumer(
-        name,
         group_id=group,
+        fetch_max_bytes=_FETCH_BYTES,
+        max_partition_fetch_bytes=_PARTITION_FETCH_BYTES,
         enable_auto_commit=False,
         auto_offset_reset="earliest",
         isolation_level="read_committed",
@@ -257,7 +280,10 @@ async def consume(link: Link, name: str, group: str) -> AsyncIterator[_Consumer]
     try:
         async with asyncio.timeout(link.spec.timeout_seconds + _SESSION_MS / 1000):
             await consumer.start()
-        yield _Consumer(consumer, name, link.spec.timeout_seconds)
+            # First, because to subscribe to a topic makes a broker create it.
+            await _require_topic(consumer, name)
+        consumer.subscribe([name])
+        yield _Consumer(consumer, name, link.spec.timeout_seconds, bookmark)
     except _FAILURES as error:
         raise BrokerError(route.explain(error)) from error
     finally:

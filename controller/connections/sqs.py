@@ -20,6 +20,7 @@ from controller.api.base import JsonObject
 from controller.api.problems import Invalid
 from controller.connections.brokers import (
     KEY_HEADER,
+    Bookmark,
     BrokerError,
     Outgoing,
     Received,
@@ -35,6 +36,7 @@ from controller.engine.outcomes import Done, NotYet, Outcome, Refused, Unknown
 
 _LARGEST_BATCH = 10
 _LONG_POLL_SECONDS = 10
+_AT_THE_DOOR = (401, 403, 404, 405, 413, 429)
 # Refusals of the caller rather than of the message: a renewed Secret, or time, mends them.
 _PASSING = re.compile(
     "Throttl|OverLimit|Token|Signature|InvalidSecurity|InvalidAccessKey|UnrecognizedClient|RequestExpired"
@@ -48,8 +50,10 @@ class _Answered(Exception):
         super().__init__(
             f"SQS answered {status} {code}: {fields.get('message') or fields.get('Message') or ''}"
         )
-        self.is_definite = 400 <= status < 500
-        self.may_pass = status in (401, 408, 429) or bool(_PASSING.search(code))
+        # An answer that names no error is a gateway's, which may have passed the request on.
+        is_sqs_refusing = 400 <= status < 500 and status != 408 and code and "Timeout" not in code
+        self.is_definite = bool(is_sqs_refusing) or status in _AT_THE_DOOR
+        self.may_pass = status in (401, 429) or bool(_PASSING.search(code))
 
 
 _FAILURES = (NotSent, NoAnswer, _Answered)
@@ -144,8 +148,11 @@ class _Consumer:
             MaxNumberOfMessages=min(limit, _LARGEST_BATCH),
             WaitTimeSeconds=_LONG_POLL_SECONDS,
             MessageAttributeNames=["All"],
+            AttributeNames=["MessageGroupId"],
         )
-        return [_received(message) for message in answer.get("Messages") or ()]
+        messages = answer.get("Messages") or ()
+        # A standard queue can have groups too, but keeps no order in them.
+        return [_received(message, is_fifo(self._queue_url)) for message in messages]
 
     async def acknowledge(self, batch: Sequence[Received]) -> None:
         entries = [
@@ -156,7 +163,7 @@ class _Consumer:
             raise BrokerError(f"SQS did not delete a message: {failed[0].get('Code')}")
 
 
-def _received(message: JsonObject) -> Received:
+def _received(message: JsonObject, is_ordered: bool) -> Received:
     headers = {
         name: value.get("StringValue") or text_of(base64.b64decode(value.get("BinaryValue") or ""))
         for name, value in (message.get("MessageAttributes") or {}).items()
@@ -167,11 +174,12 @@ def _received(message: JsonObject) -> Received:
         id=message["MessageId"],
         identity=("sqs", message["MessageId"]),
         headers=headers,
+        order_key=message.get("Attributes", {}).get("MessageGroupId", "queue") if is_ordered else None,
     )
 
 
 @asynccontextmanager
-async def consume(link: Link, name: str, group: str) -> AsyncIterator[_Consumer]:
+async def consume(link: Link, name: str, group: str, bookmark: Bookmark) -> AsyncIterator[_Consumer]:
     try:
         async with _Client(link) as client:
             yield _Consumer(client, await client.queue_url(name))

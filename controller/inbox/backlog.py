@@ -1,19 +1,28 @@
-"""The unfinished Operations of each Inbox: for back-pressure, and for requests that wait for an end."""
+"""What each Inbox has in the cluster: for back-pressure, its status, and requests that wait for an end."""
 
 import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from controller.api.base import JsonObject
+from controller.api.inbox import InboxSpec
+from controller.api.quantity import bytes_in
 from controller.api.status import Phase
 from controller.inbox.definition import Inbox
-from controller.inbox.delivery import DEAD_LETTER_LABEL, INBOX_LABEL, REPLAYED
-from controller.inbox.follow import Name, name_of
+from controller.inbox.delivery import DEAD_LETTER_LABEL, INBOX_LABEL, REPLAYED, Delivery, inbox_label
+from controller.inbox.follow import Mirror, Name, name_of
+from controller.inbox.storage import Storage, expected_size
 
 # How long a new Operation is counted without the watch having shown it.
 _UNSEEN_SECONDS = 60
+
+
+class _Unseen(NamedTuple):
+    until: float
+    size: int
 
 
 class Backlog:
@@ -21,23 +30,33 @@ class Backlog:
 
     def __init__(self) -> None:
         self.retried: set[str] = set()  # unreadable dead letters that are to be read again
+        self.failed: set[str] = set()
+        self.storage = Storage()
         self._unfinished: set[str] = set()
-        self._unseen: dict[str, float] = {}
+        self._unseen: dict[str, _Unseen] = {}
         self._changed = asyncio.Event()
 
     def __contains__(self, name: str) -> bool:
         return name in self._unfinished or name in self._unseen
 
     def room(self, limit: int) -> int:
+        return max(0, limit - len(self._unfinished) - len(self._still_unseen()))
+
+    def is_at_cap(self, spec: InboxSpec) -> bool:
+        coming = sum(unseen.size for unseen in self._still_unseen().values())
+        return self.storage.total + coming >= bytes_in(spec.max_stored)
+
+    def _still_unseen(self) -> dict[str, _Unseen]:
         now = time.monotonic()
-        self._unseen = {name: until for name, until in self._unseen.items() if until > now}
-        return max(0, limit - len(self._unfinished) - len(self._unseen))
+        self._unseen = {name: unseen for name, unseen in self._unseen.items() if unseen.until > now}
+        return self._unseen
 
     @contextmanager
-    def adding(self, name: str) -> Iterator[None]:
-        """Count an Operation from before its create, so that a burst cannot overshoot the limit."""
+    def adding(self, operation: JsonObject) -> Iterator[None]:
+        """Count an Operation from before its create, so that a burst cannot overshoot the limits."""
+        name = operation["metadata"]["name"]
         if name not in self._unfinished:
-            self._unseen[name] = time.monotonic() + _UNSEEN_SECONDS
+            self._unseen[name] = _Unseen(time.monotonic() + _UNSEEN_SECONDS, expected_size(operation))
         try:
             yield
         except BaseException:
@@ -47,19 +66,32 @@ class Backlog:
     def forget_unseen(self, name: str) -> None:
         self._unseen.pop(name, None)
 
-    def note(self, name: str, unfinished: bool, retried: bool) -> None:
+    def note(self, name: str, operation: JsonObject | None) -> None:
+        """None once it is gone."""
         self.forget_unseen(name)
-        for names, is_member in ((self._unfinished, unfinished), (self.retried, retried)):
+        phase = operation.get("status", {}).get("phase") if operation else None
+        unfinished = operation is not None and phase not in (Phase.SUCCEEDED, Phase.FAILED)
+        for names, is_member in (
+            (self._unfinished, unfinished),
+            (self.failed, phase == Phase.FAILED),
+            (self.retried, operation and phase == Phase.SUCCEEDED and _holds_a_message(operation)),
+        ):
             if is_member:
                 names.add(name)
             else:
                 names.discard(name)
+        self.storage.note_operation(name, operation, unfinished)
         if not unfinished:
-            self._changed.set()
-            self._changed = asyncio.Event()
+            self.wake()
 
-    def names(self) -> set[str]:
-        return self._unfinished | self.retried
+    def note_receipt(self, name: str, receipt: JsonObject | None) -> None:
+        self.storage.note_receipt(name, receipt)
+        if receipt is None:
+            self.wake()
+
+    def wake(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     async def wait_until(self, condition: Callable[[], object], timeout: float | None) -> bool:
         try:
@@ -71,37 +103,80 @@ class Backlog:
         return True
 
 
+def _holds_a_message(operation: JsonObject) -> bool:
+    metadata = operation["metadata"]
+    is_unreadable = metadata["labels"].get(DEAD_LETTER_LABEL) == "unreadable"
+    return is_unreadable and REPLAYED not in metadata.get("annotations", {})
+
+
+class _Receipts:
+    """A mirror of the Receipts in one scope. They carry no label, but name their Inbox in `delivery`."""
+
+    def __init__(self, backlogs: defaultdict[Name, Backlog]) -> None:
+        self.is_listed = asyncio.Event()
+        self._backlogs = backlogs
+        self._counted: dict[Name, tuple[Backlog, str]] = {}  # where, and under which Operation's name
+
+    def seen(self, body: JsonObject, deleted: bool) -> None:
+        name, spec = name_of(body), body["spec"]
+        delivery = None if deleted or "delivery" not in spec else Delivery.read(spec["delivery"])
+        place = delivery and (self._backlogs[name[0], inbox_label(delivery.inbox)], spec["owner"]["name"])
+        if place != self._counted.get(name):
+            self._drop(name)
+        if place:
+            backlog, operation = self._counted[name] = place
+            backlog.note_receipt(operation, body)
+
+    def listed(self, scope: str | None, names: Set[Name]) -> None:
+        for name in self._counted.keys() - names:
+            self._drop(name)
+        self.is_listed.set()
+
+    def _drop(self, name: Name) -> None:
+        if name in self._counted:
+            backlog, operation = self._counted.pop(name)
+            backlog.note_receipt(operation, None)
+
+
 class Backlogs:
     """A mirror of the Operations that carry INBOX_LABEL."""
 
     def __init__(self, cluster_wide: bool) -> None:
         self._backlogs: defaultdict[Name, Backlog] = defaultdict(Backlog)
         self._listed: defaultdict[str | None, asyncio.Event] = defaultdict(asyncio.Event)
+        self._receipts: dict[str | None, _Receipts] = {}
         self._is_cluster_wide = cluster_wide
 
+    def mirror_of_receipts(self, scope: str | None) -> Mirror:
+        self._receipts[scope] = _Receipts(self._backlogs)
+        return self._receipts[scope]
+
     async def of(self, inbox: Inbox, patience: float | None = None) -> Backlog:
-        """If the first listing takes longer than `patience`, the backlog counts too few until it ends."""
+        """If the first listings take longer than `patience`, the backlog counts too few until they end."""
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
-                await self._listed[None if self._is_cluster_wide else inbox.namespace].wait()
+                for listing in self._listings(inbox):
+                    await listing.wait()
         return self._backlogs[inbox.namespace, inbox.label]
+
+    def is_listed(self, inbox: Inbox) -> bool:
+        return all(listing.is_set() for listing in self._listings(inbox))
+
+    def _listings(self, inbox: Inbox) -> Iterator[asyncio.Event]:
+        scope = None if self._is_cluster_wide else inbox.namespace
+        yield self._listed[scope]
+        if scope in self._receipts:
+            yield self._receipts[scope].is_listed
 
     def seen(self, body: JsonObject, deleted: bool) -> None:
         namespace, name = name_of(body)
-        metadata, phase = body["metadata"], body.get("status", {}).get("phase")
-        self._backlogs[namespace, metadata["labels"][INBOX_LABEL]].note(
-            name,
-            unfinished=not deleted and phase not in (Phase.SUCCEEDED, Phase.FAILED),
-            retried=not deleted
-            and phase == Phase.SUCCEEDED
-            and metadata["labels"].get(DEAD_LETTER_LABEL) == "unreadable"
-            and REPLAYED not in metadata.get("annotations", {}),
-        )
+        label = body["metadata"]["labels"][INBOX_LABEL]
+        self._backlogs[namespace, label].note(name, None if deleted else body)
 
     def listed(self, scope: str | None, names: Set[Name]) -> None:
         for (namespace, _), backlog in self._backlogs.items():
             if scope in (None, namespace):
-                for name in backlog.names():
+                for name in backlog.storage.operations():
                     if (namespace, name) not in names:
-                        backlog.note(name, unfinished=False, retried=False)
+                        backlog.note(name, None)
         self._listed[scope].set()

@@ -13,20 +13,24 @@ from dataclasses import replace
 
 from controller.api.base import JsonObject
 from controller.api.canonical import digest
-from controller.api.limits import KIB, MAX_DELIVERY_BYTES
 from controller.api.names import API_VERSION, DEAD_LETTER
 from controller.api.problems import Waiting
 from controller.cluster.client import MERGE_PATCH, OPERATOR, Rejected, path_of
 from controller.cluster.secrets import read_secret
 from controller.inbox.definition import Inbox
-from controller.inbox.delivery import DEAD_LETTER_LABEL, REPLAYED, operation_name
+from controller.inbox.delivery import (
+    DEAD_LETTER_LABEL,
+    MESSAGE_BYTES,
+    PART_BYTES,
+    REPLAYED,
+    Identity,
+    operation_name,
+)
 from controller.inbox.intake import Filtered, Intake, Unfit, delivery_of, open_spec, operation_for
 from controller.inbox.message import Message
 from controller.inbox.store import Entry
 
 _LONGEST_REASON = 600
-_PART_BYTES = 200 * KIB
-_BEGINNING_BYTES = 32 * KIB
 # Headers that a gateway may add. More people can read an Operation than a Secret.
 _CREDENTIAL_LIKE = re.compile("auth|token|secret|password|api.?key|jwt|oidc|cookie", re.IGNORECASE)
 # It is never sent, but a step needs an action.
@@ -47,14 +51,15 @@ def pack(message: Message) -> JsonObject:
         "mediaType": message.media_type,
         "headers": dict(message.headers),
         "details": message.details,
+        "orderKey": message.order_key,
+        "arrival": message.arrival,
+        "writtenAt": message.written_at,
+        "cutFromBytes": message.cut_from,
     }
-    raw = message.raw
-    if len(raw) > MAX_DELIVERY_BYTES:
-        raw, packed["cutFromBytes"] = raw[:_BEGINNING_BYTES], len(raw)
     try:
-        packed["text"] = raw.decode()
+        packed["text"] = message.raw.decode()
     except UnicodeDecodeError:
-        packed["base64"] = base64.b64encode(raw).decode()
+        packed["base64"] = base64.b64encode(message.raw).decode()
     return {name: value for name, value in packed.items() if value is not None}
 
 
@@ -68,6 +73,9 @@ def unpack(packed: JsonObject) -> Message:
         origin=packed.get("origin"),
         details=packed["details"],
         signed_id=packed.get("signedId"),
+        order_key=packed.get("orderKey"),
+        arrival=packed.get("arrival") or (packed.get("id") if "signedId" in packed else None),
+        written_at=packed.get("writtenAt"),
     )
 
 
@@ -91,22 +99,22 @@ class DeadLetters:
             return inputs
         whose = [unfit.name] if unfit.name else message.identity or [message.nonce]
         origin = message.origin if inbox.key_template is None else None
-        name = operation_name(inbox.name, ("dead", unfit.flaw, *whose, origin or "", digest(inputs)))
+        identity = ("dead", unfit.flaw, *whose, origin or "", digest(inputs))
+        name = await self._name_for(inbox, message, identity)
         operation = operation_for(inbox, name, inputs, delivery_of(inbox, message, inputs, message.id))
         if unusable := await self._intake.rehearse(operation):
             return unusable
-        await self._store(inbox, operation, unfit, "A retry runs it as a new message")
+        await self._store(inbox, message, operation, unfit, "A retry runs it as a new message")
         return name
 
     async def _add_unreadable(self, inbox: Inbox, message: Message, unfit: Unfit, replaces: str) -> str:
         packed = pack(message)
         whose = message.identity or [message.nonce]
         content = hashlib.sha256(message.raw).hexdigest()
-        name = operation_name(
-            inbox.name, ("dead", "unreadable", *whose, message.origin or "", content, replaces)
-        )
+        identity = ("dead", "unreadable", *whose, message.origin or "", content, replaces)
+        name = await self._name_for(inbox, message, identity)
         document = json.dumps(packed, ensure_ascii=False).encode(errors="replace")
-        parts = [document[at : at + _PART_BYTES] for at in range(0, len(document), _PART_BYTES)]
+        parts = [document[at : at + PART_BYTES] for at in range(0, len(document), PART_BYTES)]
         is_inline = len(parts) == 1 and not any(map(_CREDENTIAL_LIKE.search, message.headers))
         secrets = [] if is_inline else [f"{name}-{index}" for index in range(len(parts))]
         inputs: JsonObject = {"message": packed} if is_inline else {"messageSecrets": secrets}
@@ -116,25 +124,41 @@ class DeadLetters:
             "steps": [_READ_AGAIN],
             "retention": operation["spec"]["retention"],
         }
+        if secrets:
+            operation["metadata"]["annotations"][MESSAGE_BYTES] = str(len(document))
         advice = "A retry has the Inbox read the message again"
-        if "cutFromBytes" in packed:
-            advice = "Only its beginning is kept, so it cannot be retried"
-        entry = await self._store(inbox, operation, unfit, advice)
+        if message.cut_from:
+            advice = "It is not kept whole, so it cannot be retried; send a smaller one"
+        entry = await self._store(inbox, message, operation, unfit, advice)
         if entry.uid:
             for secret, part in zip(secrets, parts, strict=False):
                 await self._keep_part(inbox, entry, secret, part)
         return name
 
-    async def _store(self, inbox: Inbox, operation: JsonObject, unfit: Unfit, advice: str) -> Entry:
+    async def _name_for(self, inbox: Inbox, message: Message, identity: Identity) -> str:
+        """Each arrival of an equal message has a dead letter of its own."""
+        name = operation_name(inbox.name, identity)
+        if message.arrival is None:
+            return name
+        # The release that knew no arrivals may have made this one's already.
+        earlier = await self._intake.store(inbox).find(name)
+        if earlier and earlier.delivery and earlier.delivery.key == message.arrival:
+            return name
+        return operation_name(inbox.name, (*identity, message.arrival))
+
+    async def _store(
+        self, inbox: Inbox, message: Message, operation: JsonObject, unfit: Unfit, advice: str
+    ) -> Entry:
         metadata = operation["metadata"]
-        reason = unfit.reason[:_LONGEST_REASON].encode(errors="replace").decode()
+        reason = f"{unfit.reason}: {unfit.detail}" if unfit.detail else unfit.reason
+        reason = reason[:_LONGEST_REASON].encode(errors="replace").decode()
         metadata["labels"][DEAD_LETTER_LABEL] = unfit.flaw
         metadata["annotations"][DEAD_LETTER] = f"{reason}. {advice}"
         # The time until a person retries it is not the Operation's.
         operation["spec"].pop("deadline", None)
         entry = await self._intake.store(inbox).find(metadata["name"])
         if entry is None or not (entry.uid or entry.end):
-            entry = await self._intake.create(inbox, operation)
+            entry = await self._intake.create(inbox, operation, is_capped=not message.is_retried)
         if entry.is_being_deleted and entry.end is None:
             raise Waiting(f"Operation {entry.name} is being deleted")
         return entry
@@ -165,7 +189,7 @@ class DeadLetters:
             expiry = {}
         else:
             # So that a crash from here on cannot make two dead letters of a keyless message.
-            outcome = await self._admit_again(inbox, replace(message, nonce=name), name)
+            outcome = await self._admit_again(inbox, replace(message, nonce=name, is_retried=True), name)
             expiry = {"ttlAfterSuccess": open_spec(inbox).ttl_after_success}
         patch = {"metadata": {"annotations": {REPLAYED: outcome}}, "spec": expiry}
         await self._cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)

@@ -13,7 +13,8 @@ from controller.api.owners import OperationSpec
 from controller.api.problems import Invalid, at, parse
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.templates import Templates, condition_in
-from controller.inbox.delivery import inbox_label
+from controller.inbox.delivery import INBOX_LABEL, inbox_label
+from controller.inbox.status import shows_cap
 from controller.reconcile.checks import check_parsed
 
 # Each Operation carries a copy, in an annotation.
@@ -32,10 +33,15 @@ class Inbox:
     source: Source | None
     spec: InboxSpec | None
     problem: str | None
+    was_at_cap: bool = False  # by its status, which is all that a replica knows just after its start
 
     @property
     def label(self) -> str:
         return inbox_label(self.name)
+
+    @property
+    def listing_command(self) -> str:
+        return f"kubectl get operations.fixpoint.dev -n {self.namespace} -l {INBOX_LABEL}={self.label}"
 
     @property
     def key_template(self) -> str | None:
@@ -66,6 +72,7 @@ async def read_inbox(body: JsonObject, templates: Templates) -> Inbox:
         source,
         spec,
         problem,
+        shows_cap(body.get("status", {}), metadata["generation"]),
     )
 
 

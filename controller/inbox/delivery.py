@@ -8,6 +8,7 @@ from pydantic import ConfigDict, ValidationError
 
 from controller.api.base import Json
 from controller.api.canonical import canonical
+from controller.api.limits import KIB
 from controller.api.names import GROUP
 from controller.api.receipt import Stored
 
@@ -17,9 +18,12 @@ DEAD_LETTER_LABEL = f"{GROUP}/dead-letter"
 ALIAS_LABEL = f"{GROUP}/delivery-id"
 # On an unreadable dead letter that was read again: what became of its message.
 REPLAYED = f"{GROUP}/replayed"
+# On a dead letter whose message is in Secrets, of PART_BYTES each: the bytes in all of them.
+MESSAGE_BYTES = f"{GROUP}/message-bytes"
+PART_BYTES = 200 * KIB
 
 Identity = Sequence[str | int]
-Flaw = Literal["unreadable", "keyless", "conflict"]
+Flaw = Literal["unreadable", "keyless", "conflict", "expired"]
 
 _LONGEST_LABEL = 63
 _HASH_LENGTH = 32
@@ -55,6 +59,10 @@ class Delivery(Stored):
     """A hash of its steps."""
     origin: str | None = None
     """A hash of where the id comes from, if another broker or table could give out the same one."""
+    arrival: str | None = None
+    """Tells this message from an equal one with the same id, if the source can. A redelivery shares it."""
+    identity: str | None = None
+    """A hash of that id, if there is an `arrival` and the Inbox has a `key` of its own."""
 
     def annotation(self) -> str:
         return canonical(self.wire())

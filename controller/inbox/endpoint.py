@@ -14,11 +14,12 @@ from controller.api.base import seconds
 from controller.api.inbox import Scheme
 from controller.api.limits import MAX_DELIVERY_BYTES
 from controller.api.problems import Waiting
+from controller.api.tenant import working_for
 from controller.cluster.client import ClusterError
 from controller.inbox.bodies import Bodies
 from controller.inbox.dead_letters import DeadLetters
 from controller.inbox.definition import Inbox
-from controller.inbox.intake import Admission, Filtered, Full, Intake, New, Repeat, Unfit
+from controller.inbox.intake import Admission, AtCap, Filtered, Full, Intake, New, Repeat, Unfit
 from controller.inbox.message import FORM, TOO_LARGE, Message, media_type
 from controller.inbox.replies import RETRY_SOON, Refusal, ending, problem, reply
 from controller.inbox.runner import Runner
@@ -64,6 +65,8 @@ class Endpoint:
             response = await self._route(request)
         except Refusal as refusal:
             response = refusal.response
+        except AtCap as error:
+            response = problem(503, str(error), {"Retry-After": "60"})
         except Full as error:
             response = problem(429, str(error), {"Retry-After": "5"})
         except Waiting as error:
@@ -95,7 +98,8 @@ class Endpoint:
                 return await self._poll(inbox, operation)
         elif operation:
             raise _unauthorized()
-        return await self._post(request, headers, inbox, verifier)
+        with working_for(namespace):
+            return await self._post(request, headers, inbox, verifier)
 
     async def _inbox_for(self, namespace: str, name: str, headers: Headers) -> tuple[Inbox | None, Verifier]:
         """From memory alone: a stranger's request costs the API server nothing."""
@@ -145,11 +149,12 @@ class Endpoint:
                 return reply(200, {"operation": entry.name, "repeat": True})
             case Filtered():
                 return reply(200, {"filtered": True})
-            case Unfit("conflict", reason, str(name)):
-                await self._intake.warn(inbox, name, "KeyReused", f"a webhook was not run: {reason}")
-                return reply(200, {"operation": name, "repeat": True, "warning": reason})
         # Not every sender tries again, and this one's message is genuine.
         name = await DeadLetters(self._intake).add(inbox, message, admission)
+        if admission.name:
+            warning = f"a webhook became the dead letter {name}: {admission.reason}"
+            await self._intake.warn(inbox, admission.name, "KeyReused", warning)
+            return reply(200, {"operation": name, "warning": admission.reason})
         return reply(202, {"operation": name, "deadLetter": admission.reason})
 
     async def _answer_bearer(self, inbox: Inbox, admission: Admission) -> web.Response:

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from dataclasses import dataclass
 
-from controller.api.base import Json, JsonObject
+from controller.api.base import Json, JsonObject, seconds
 from controller.api.canonical import digest
 from controller.api.inbox import InboxSpec
 from controller.api.names import API_VERSION, DELIVERY, Owner
@@ -12,7 +12,7 @@ from controller.api.owners import check_inputs
 from controller.api.problems import Invalid, Waiting
 from controller.cluster.client import Rejected
 from controller.cluster.events import post_event
-from controller.inbox.backlog import Backlogs
+from controller.inbox.backlog import Backlog, Backlogs
 from controller.inbox.definition import Inbox
 from controller.inbox.delivery import ALIAS_LABEL, INBOX_LABEL, Delivery, Flaw, Identity, operation_name
 from controller.inbox.message import Message
@@ -23,6 +23,8 @@ from controller.reconcile.services import Services
 _SHOWN_KEY_LENGTH = 255
 # Not every sender tries again, so going over maxPending just after a start is better than a refusal.
 _LISTING_PATIENCE_SECONDS = 2
+# A message's time is by another machine's clock, so its key counts as expired a little early.
+_TRUSTED_SHARE_OF_RETENTION = 0.9
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +51,18 @@ class Unfit:
     flaw: Flaw
     reason: str
     name: str | None = None  # of the Operation that its key belongs to
+    detail: str = ""  # more of the reason, which the sender is not told
 
 
 Admission = New | Repeat | Filtered | Unfit
 
 
 class Full(Waiting):
-    pass
+    """At `maxPending`, or else at `maxStored`."""
+
+
+class AtCap(Full):
+    """At `maxStored`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +105,9 @@ class Intake:
         return admission
 
     async def _admit(self, inbox: Inbox, message: Message) -> Admission:
+        if message.cut_from:
+            open_spec(inbox)
+            return Unfit("unreadable", f"message {message.id} is too large, at {message.cut_from:,} bytes")
         turned_away = await self._screen(inbox, message)
         # Only a sender that gets the outputs back can tell a filtered message from a repeat.
         if isinstance(turned_away, Filtered) and not inbox.answers_senders:
@@ -153,6 +163,10 @@ class Intake:
 
     async def _start(self, inbox: Inbox, message: Message, key: _Key, name: str) -> Admission:
         spec = open_spec(inbox)
+        remembered_since = self.services.clock() - seconds(spec.retention) * _TRUSTED_SHARE_OF_RETENTION
+        if message.written_at is not None and message.written_at < remembered_since:
+            reason = "it may have run already: the source has lost its place, and keys this old are forgotten"
+            return Unfit("expired", reason)
         inputs = await self.inputs(spec.inputs, message)
         if isinstance(inputs, Unfit):
             return inputs
@@ -164,11 +178,11 @@ class Intake:
         if key.alias:
             operation["metadata"]["labels"][ALIAS_LABEL] = key.alias
         try:
-            entry = await self.create(inbox, operation)
+            entry = await self.create(inbox, operation, is_capped=not message.is_retried)
         except Rejected as error:
             if error.status not in (400, 413, 422):
                 raise
-            return Unfit("unreadable", f"the API server refused its Operation: {error.message}")
+            return Unfit("unreadable", "the API server refused its Operation", detail=error.message)
         if entry.delivery and entry.delivery.nonce == message.nonce:
             return New(entry)
         return await self._judge_repeat(inbox, message, key, entry)
@@ -181,12 +195,22 @@ class Intake:
             return Unfit("unreadable", error.naming_step(operation["spec"]))
         return None
 
-    async def create(self, inbox: Inbox, operation: JsonObject) -> Entry:
-        name, limit = operation["metadata"]["name"], open_spec(inbox).max_pending
+    async def is_at_cap(self, inbox: Inbox, spec: InboxSpec) -> bool:
+        return self._is_at_cap(inbox, spec, await self.backlogs.of(inbox, _LISTING_PATIENCE_SECONDS))
+
+    def _is_at_cap(self, inbox: Inbox, spec: InboxSpec, backlog: Backlog) -> bool:
+        return backlog.is_at_cap(spec) or (inbox.was_at_cap and not self.backlogs.is_listed(inbox))
+
+    async def create(self, inbox: Inbox, operation: JsonObject, *, is_capped: bool) -> Entry:
+        """`maxStored` holds back only what is new, since finishing the rest is how room is made."""
+        name, spec = operation["metadata"]["name"], open_spec(inbox)
         backlog = await self.backlogs.of(inbox, _LISTING_PATIENCE_SECONDS)
-        if name not in backlog and not backlog.room(limit):
-            raise Full(f"{limit} Operations are unfinished, which is the Inbox's maxPending")
-        with backlog.adding(name):
+        if name not in backlog:
+            if is_capped and self._is_at_cap(inbox, spec, backlog):
+                raise AtCap("the Inbox has stored as much as its maxStored allows")
+            if not backlog.room(spec.max_pending):
+                raise Full(f"{spec.max_pending} Operations are unfinished, which is the Inbox's maxPending")
+        with backlog.adding(operation):
             entry = await self.store(inbox).create(operation)
             if entry is None:
                 raise Waiting(f"Operation {name} was just deleted")
@@ -202,6 +226,8 @@ class Intake:
             return Unfit(
                 "conflict", f"{used}, for what may be another queue's message or another row", entry.name
             )
+        if _is_another_arrival(entry.delivery, inbox, message):
+            return Unfit("conflict", f"{used}, for an earlier message with the same id or body", entry.name)
         inputs = await self.inputs(entry.delivery.template, message)
         if isinstance(inputs, Unfit) or digest(inputs) != entry.delivery.inputs:
             return Unfit("conflict", f"{used}, with other inputs", entry.name)
@@ -214,7 +240,8 @@ class Intake:
     async def _resume(self, inbox: Inbox, entry: Entry, delivery: Delivery, inputs: JsonObject) -> Entry:
         """Apply an Operation again that was deleted before its end."""
         if digest(inbox.declared.get("steps")) == delivery.steps:
-            return await self.create(inbox, operation_for(inbox, entry.name, inputs, delivery))
+            operation = operation_for(inbox, entry.name, inputs, delivery)
+            return await self.create(inbox, operation, is_capped=False)
         argument = Owner("Operation", inbox.namespace, entry.name).argument
         await self.warn(
             inbox,
@@ -235,6 +262,17 @@ def open_spec(inbox: Inbox) -> InboxSpec:
     return inbox.spec
 
 
+def _is_another_arrival(first: Delivery, inbox: Inbox, message: Message) -> bool:
+    """Whether the message has the id of the first, and yet is no redelivery of it."""
+    if message.arrival is None:
+        return False
+    # Under its own `key`, the Inbox has said that messages with different ids are the same.
+    if inbox.key_template is not None and first.identity != digest(message.identity):
+        return False
+    # A record without `arrival` has GitHub's delivery id as its key.
+    return (first.arrival or first.key) != message.arrival
+
+
 def delivery_of(
     inbox: Inbox, message: Message, inputs: JsonObject, key: str | None, origin: str | None = None
 ) -> Delivery:
@@ -247,6 +285,8 @@ def delivery_of(
         inputs=digest(inputs),
         steps=digest(inbox.declared["steps"]),
         origin=origin,
+        arrival=message.arrival,
+        identity=digest(message.identity) if message.arrival and inbox.key_template else None,
     )
 
 

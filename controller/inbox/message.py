@@ -37,6 +37,12 @@ class Message:
     # GitHub signs the body but not the id, so the body's hash stands in for the id in keys.
     signed_id: str | None = None
     nonce: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # These four are as in Received.
+    order_key: str | None = None
+    arrival: str | None = None
+    written_at: float | None = None
+    cut_from: int | None = None
+    is_retried: bool = False  # it comes from a dead letter, which is stored already
 
     async def content(self) -> Content:
         return await in_turn(lambda: self._content, len(self.raw))
@@ -53,8 +59,6 @@ class Message:
 
     @cached_property
     def _content(self) -> Content:
-        if len(self.raw) > MAX_DELIVERY_BYTES:
-            return Content({}, TOO_LARGE)
         try:
             text = self.raw.decode("utf-8-sig")
         except UnicodeDecodeError:

@@ -2,20 +2,30 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from typing import NoReturn
 
+from controller.api.budget import MESSAGES, decoded_size
 from controller.api.canonical import digest
 from controller.api.inbox import Source
 from controller.api.problems import Invalid, Waiting
 from controller.cluster.backoff import backoff
 from controller.cluster.client import ClusterError
-from controller.connections.brokers import KEY_HEADER, BrokerError, Consumer, Received, driver_for
+from controller.connections.brokers import (
+    KEY_HEADER,
+    Bookmark,
+    BrokerError,
+    Consumer,
+    Received,
+    Unsuitable,
+    driver_for,
+)
 from controller.connections.link import Link
+from controller.inbox.bookmark import SecretBookmark
 from controller.inbox.dead_letters import DeadLetters
 from controller.inbox.definition import Inbox
-from controller.inbox.delivery import INBOX_LABEL
 from controller.inbox.intake import Full, Intake, Unfit, open_spec
 from controller.inbox.message import Message, media_type
 from controller.inbox.status import Health
@@ -41,6 +51,10 @@ def message_of(received: Received) -> Message:
         identity=("key", key) if key else received.identity,
         origin=None if key or received.origin is None else digest(received.origin),
         details=received.details,
+        order_key=received.order_key,
+        arrival=received.arrival,
+        written_at=received.written_at,
+        cut_from=received.cut_from,
     )
 
 
@@ -59,11 +73,15 @@ class Pump:
         healthy = Health("Ready", "Consuming", f"reading {name} through Connection {self._link.name}")
         while True:
             try:
-                async with self._open(source) as consumer:
+                bookmark = SecretBookmark(self._intake.services.cluster, self._inbox())
+                await bookmark.load()
+                async with self._open(source, bookmark) as consumer:
                     await self._consume(consumer, healthy)
             except Invalid as error:
                 self._report(Health("Stalled", "Invalid", f"Connection {self._link.name}: {error}"))
-            except (BrokerError, Waiting) as error:
+            except Unsuitable as error:
+                self._report(Health("Stalled", "UnsuitableSource", f"cannot read {name}: {error}"))
+            except (BrokerError, ClusterError, Waiting) as error:
                 self._report(
                     Health("Reconciling", "SourceUnavailable", f"cannot read {name}: {error}; retrying")
                 )
@@ -74,59 +92,76 @@ class Pump:
                 self._report(Health("Reconciling", "SourceUnavailable", message))
             await self._back_off()
 
-    def _open(self, source: Source) -> AbstractAsyncContextManager[Consumer]:
+    def _open(self, source: Source, bookmark: Bookmark) -> AbstractAsyncContextManager[Consumer]:
         if source.outbox:
             from controller.inbox.outbox import open_outbox
 
-            return open_outbox(self._link, source.outbox)
+            return open_outbox(self._link, source.outbox, bookmark)
         assert source.queue
         inbox = self._inbox()
         group = source.queue.group or f"fixpoint.{inbox.namespace}.{inbox.name}"
-        return driver_for(self._link).consume(self._link, source.queue.name, group)
+        return driver_for(self._link).consume(self._link, source.queue.name, group, bookmark)
 
     async def _consume(self, consumer: Consumer, healthy: Health) -> NoReturn:
         # After a failure, connecting is not enough to call it mended.
         if not self._failures:
             self._report(healthy)
+        namespace = self._inbox().namespace
+        # What cannot be stored yet is held on to: some brokers drop a message that is handed back too often.
+        held: list[tuple[Received, Message]] = []
+        limit, obstacle = 0, None
         while True:
-            batch = await consumer.receive(min(await self._room(), _BATCH))
-            for received in batch:
-                await self._store(message_of(received))
-            if batch:
-                await consumer.acknowledge(batch)
-            self._failures = 0
-            self._report(healthy)
-
-    async def _store(self, message: Message) -> None:
-        """It holds on to the message: some brokers drop one that is handed back too often."""
-        while True:
-            inbox = self._inbox()
-            try:
-                admission = await self._intake.admit(inbox, message)
-                if isinstance(admission, Unfit):
-                    await DeadLetters(self._intake).add(inbox, message, admission)
-                return
-            except Full:
-                await self._room()
-            except (ClusterError, Waiting) as error:
+            # A store that failed halfway is finished first: its own bytes may be what fills the Inbox.
+            if not obstacle:
+                with MESSAGES.holding(namespace) as hold:
+                    hold.count(sum(len(received.body) for received, _ in held))
+                    limit = min(await self._room(), _BATCH)
+            with MESSAGES.holding(namespace):
+                held = held or [(each, message_of(each)) for each in await consumer.receive(limit)]
+                count, obstacle = await self._store_in_order([message for _, message in held])
+                if count:
+                    await consumer.acknowledge([received for received, _ in held[:count]])
+                    del held[:count]
+            if obstacle:
                 self._report(
-                    Health("Reconciling", "CannotStore", f"cannot store a message: {error}; retrying")
+                    Health("Reconciling", "CannotStore", f"cannot store a message: {obstacle}; retrying")
                 )
                 await self._back_off()
+            elif not held:
+                self._failures = 0
+                self._report(healthy)
+
+    async def _store_in_order(self, messages: Sequence[Message]) -> tuple[int, str | None]:
+        """How many were stored, and what stopped the next unless that was a lack of room."""
+        for count, message in enumerate(messages):
+            try:
+                # A copy, so that a message which has to wait does not keep its decoded body.
+                await self._store(self._inbox(), replace(message))
+            except Full:
+                return count, None
+            except (ClusterError, Waiting) as error:
+                return count, str(error)
+        return len(messages), None
+
+    async def _store(self, inbox: Inbox, message: Message) -> None:
+        with MESSAGES.holding(inbox.namespace) as hold:
+            await hold.take(len(message.raw) + decoded_size(message.raw), "message")
+            admission = await self._intake.admit(inbox, message)
+            if isinstance(admission, Unfit):
+                await DeadLetters(self._intake).add(inbox, message, admission)
 
     async def _room(self) -> int:
         backlog = await self._intake.backlogs.of(self._inbox())
 
         def room() -> int:
-            return backlog.room(open_spec(self._inbox()).max_pending)
+            spec = open_spec(self._inbox())
+            return 0 if backlog.is_at_cap(spec) else backlog.room(spec.max_pending)
 
         while not await backlog.wait_until(room, _PAUSE_WORTH_REPORTING):
             inbox = self._inbox()
-            message = (
-                f"paused: {open_spec(inbox).max_pending} Operations are unfinished, which is maxPending; see "
-                f"kubectl get operations.fixpoint.dev -n {inbox.namespace} -l {INBOX_LABEL}={inbox.label}"
-            )
-            self._report(Health("Ready", "Paused", message))
+            if not backlog.room(limit := open_spec(inbox).max_pending):
+                message = f"paused: {limit} Operations are unfinished, which is maxPending; see "
+                self._report(Health("Ready", "Paused", message + inbox.listing_command))
         return room()
 
     async def _back_off(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
 from typing import Any, NoReturn
@@ -19,12 +20,14 @@ from controller.inbox.follow import follow_one, name_of
 from controller.inbox.intake import Intake
 from controller.inbox.pump import Pump
 from controller.inbox.schemes import Verifier
-from controller.inbox.status import Health, status_for
+from controller.inbox.status import Counts, Health, at_cap, status_for
 from controller.reconcile.access import Access
 
 Job = Callable[[], Coroutine[Any, Any, object]]
 
 _RETRY_SECONDS = 1
+# Counts change with each message, and status must not.
+_SECONDS_BETWEEN_COUNTS = 5
 _SUSPENDED = Health(None, "Suspended", "taking no new messages; set suspend to false to go on")
 _NO_LISTENER = Health(
     "Stalled", "NoListener", "the operator takes no requests; start it with --inbox-address"
@@ -49,6 +52,7 @@ class Runner:
         self._status_stale = asyncio.Event()
         self._health: Health | None = None
         self._source_health: Health | None = None
+        self._counts: Counts | None = None
         self._jobs: dict[Hashable, asyncio.Task[object]] = {}
 
     def update(self, body: JsonObject) -> None:
@@ -107,7 +111,7 @@ class Runner:
             assert isinstance(need, Named)
             path = path_of(need.kind, inbox.namespace)
             jobs[need] = partial(follow_one, self._services.cluster, path, need.name, self._stale.set)
-        jobs |= {"status": self._keep_status, "retries": self._read_retried}
+        jobs |= {"status": self._keep_status, "counts": self._keep_counts, "retries": self._read_retried}
         self.inbox, self.verifier, self._health = inbox, verifier, health
         if self._body["metadata"]["generation"] == inbox.generation:
             self.loaded.set()
@@ -156,11 +160,13 @@ class Runner:
             inbox, health = self._current(), self._health or self._source_health
             if health is None:
                 continue  # still connecting
+            if health.holds in ("Ready", "Reconciling"):
+                health = await self._health_at_cap(inbox) or health
             url = None
             if inbox.source and inbox.source.http and self._base_url is not None:
                 url = f"{self._base_url}/inbox/{inbox.namespace}/{inbox.name}"
             current = self._body.get("status", {})
-            status = status_for(health, inbox.generation, url, current, self._services.clock())
+            status = status_for(health, self._counts, inbox.generation, url, current, self._services.clock())
             if status == current:
                 continue
             path = f"{path_of('Inbox', inbox.namespace, inbox.name)}/status"
@@ -173,6 +179,27 @@ class Runner:
                 self._status_stale.set()
             # Lets the watch show this write, and bounds what a flapping source costs.
             await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _health_at_cap(self, inbox: Inbox) -> Health | None:
+        if inbox.spec and await self._intake.is_at_cap(inbox, inbox.spec):
+            return at_cap(inbox.spec.max_stored, inbox.listing_command)
+        return None
+
+    async def _keep_counts(self) -> NoReturn:
+        backlog = await self._intake.backlogs.of(self._current())
+        was_at_cap, due = None, 0.0
+        try:
+            while True:
+                spec, counts = self._current().spec, Counts.of(len(backlog.failed), backlog.storage.total)
+                is_at_cap = bool(spec and backlog.is_at_cap(spec))
+                if is_at_cap != was_at_cap or (counts != self._counts and time.monotonic() >= due):
+                    self._counts, was_at_cap = counts, is_at_cap
+                    due = time.monotonic() + _SECONDS_BETWEEN_COUNTS
+                    self._status_stale.set()
+                    backlog.wake()  # it may be `maxStored` that has changed
+                await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            self._counts = None
 
     async def _read_retried(self) -> NoReturn:
         backlog = await self._intake.backlogs.of(self._current())

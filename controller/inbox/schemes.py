@@ -122,7 +122,8 @@ async def identify(scheme: Scheme, message: Message) -> Message:
         case "GitHub":
             assert message.signed_id
             key = headers.get(GITHUB_ID_HEADER)
-            return replace(message, id=key, identity=("body", message.signed_id)) if key else message
+            identity = ("body", message.signed_id)
+            return replace(message, id=key, identity=identity, arrival=key[:_LONGEST_KEY]) if key else message
         case "Stripe":
             key = fields.get("id")
         case "StandardWebhooks":

@@ -7,6 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from controller.api.base import JsonObject
+from controller.api.tenant import working_for
 from controller.cluster.client import path_of
 from controller.inbox.backlog import Backlogs
 from controller.inbox.delivery import INBOX_LABEL
@@ -75,7 +76,8 @@ class InboxService:
             self._follow_operations(self._scope_of(name[0]))
             base_url = self._listener.base_url if self._listener else None
             runner = Runner(self._intake, body, base_url, self._is_leading)
-            self._runners[name] = runner, self._spawn(runner.run())
+            with working_for(name[0]):
+                self._runners[name] = runner, self._spawn(runner.run())
 
     def listed(self, scope: str | None, names: Set[Name]) -> None:
         for name in self._runners.keys() - names:
@@ -110,6 +112,8 @@ class InboxService:
             self._scopes_with_inboxes.add(scope)
             path, selector = path_of("Operation", scope), {"labelSelector": INBOX_LABEL}
             self._spawn(follow(self._cluster, scope, path, selector, self._intake.backlogs))
+            receipts = self._intake.backlogs.mirror_of_receipts(scope)
+            self._spawn(follow(self._cluster, scope, path_of("Receipt", scope), {}, receipts))
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
         task = asyncio.create_task(work)

@@ -1,12 +1,14 @@
-"""An Inbox's status: the health of its source, as kstatus conditions."""
+"""An Inbox's status: the health of its source as kstatus conditions, and what it has stored."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from controller.api.base import JsonObject
+from controller.api.limits import MIB
 from controller.api.status import conditions_for
 
 _LONGEST_MESSAGE = 1000
+_AT_CAP = "StorageFull"
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,11 +18,40 @@ class Health:
     message: str
 
 
+@dataclass(frozen=True, slots=True)
+class Counts:
+    dead_letters: int
+    stored: str
+
+    @classmethod
+    def of(cls, dead_letters: int, stored_bytes: int) -> "Counts":
+        return cls(dead_letters, f"{stored_bytes // MIB}Mi")
+
+
+def at_cap(max_stored: int | str, listing: str) -> Health:
+    message = (
+        f"taking no new messages: its Operations, Receipts and dead letters have reached maxStored,"
+        f" {max_stored}. Raise that, or retry or delete dead letters: {listing}"
+    )
+    return Health("Stalled", _AT_CAP, message)
+
+
+def shows_cap(status: JsonObject, generation: int) -> bool:
+    reasons = [condition.get("reason") for condition in status.get("conditions", ())]
+    return status.get("observedGeneration") == generation and _AT_CAP in reasons
+
+
 def status_for(
-    health: Health, generation: int, url: str | None, current: JsonObject, now: float
+    health: Health, counts: Counts | None, generation: int, url: str | None, current: JsonObject, now: float
 ) -> JsonObject:
-    """Equal to `current` if nothing has changed."""
+    """Equal to `current` if nothing has changed. Without `counts`, those of `current` stay."""
     message = health.message[:_LONGEST_MESSAGE]
-    conditions = conditions_for(health.holds, health.reason, message, generation, current, now)
-    status = {"observedGeneration": generation, "conditions": conditions, "message": message}
-    return status if url is None else status | {"url": url}
+    status = {
+        "observedGeneration": generation,
+        "conditions": conditions_for(health.holds, health.reason, message, generation, current, now),
+        "message": message,
+        "url": url,
+        "deadLetters": counts.dead_letters if counts else current.get("deadLetters"),
+        "stored": counts.stored if counts else current.get("stored"),
+    }
+    return {field: value for field, value in status.items() if value is not None}

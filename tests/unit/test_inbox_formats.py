@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from collections import deque
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +14,7 @@ from controller.api.inbox import OutboxSource
 from controller.connections import amqp, kafka, sqs
 from controller.connections.link import Link
 from controller.inbox import outbox
+from controller.inbox.bookmark import notes_in, secret_for
 from controller.inbox.dead_letters import pack, unpack
 from controller.inbox.delivery import Delivery, inbox_label, operation_name
 from controller.inbox.endpoint import message_of as request_message
@@ -27,12 +30,12 @@ def kafka_message(*headers, timestamp=1700000000000):
     record = SimpleNamespace(
         topic="t", partition=1, offset=7, timestamp=timestamp, headers=headers, key=None, value=b"{}"
     )
-    return message_of(kafka._received(record))
+    return message_of(kafka._received(record, is_new=True))
 
 
 async def amqp_message():
     channel = SimpleNamespace(closing=asyncio.Future(), on_consumer_cancel_callbacks=set(), is_closed=False)
-    consumer = amqp._Consumer(LINK, "q", channel)
+    consumer = amqp._Consumer(LINK, "q", channel, deque([2]), may_be_stream=False)
     header = SimpleNamespace(properties=aiormq.spec.Basic.Properties(message_id="m"))
     await consumer.take(SimpleNamespace(header=header, body=b"{}", delivery_tag=1, routing_key="q"))
     return message_of((await consumer.receive(1))[0])
@@ -40,7 +43,8 @@ async def amqp_message():
 
 def outbox_message():
     source = OutboxSource(connection="db", table="app.outbox", done_column="done")
-    return message_of(outbox._Outbox(LINK, source)._received({"id": 7, "amount": 1, "done": None}))
+    table = outbox._Outbox(LINK, source, SimpleNamespace(notes={"note": "arrival"}))
+    return message_of(table._received(outbox._Waiting(7, "note"), {"id": 7, "amount": 1, "done": None}))
 
 
 async def current_formats():
@@ -54,10 +58,12 @@ async def current_formats():
         "outbox": outbox_message(),
         "kafka": kafka_message(),
         "header": kafka_message(("Idempotency-Key", b"k")),
-        "sqs": message_of(sqs._received({"Body": "{}", "ReceiptHandle": "r", "MessageId": "m"})),
+        "sqs": message_of(sqs._received({"Body": "{}", "ReceiptHandle": "r", "MessageId": "m"}, False)),
     }
     inbox = SimpleNamespace(
-        name="pay", declared={"inputs": {"n": "${message.body.n}"}, "steps": [{"name": "a"}]}
+        name="pay",
+        key_template=None,
+        declared={"inputs": {"n": "${message.body.n}"}, "steps": [{"name": "a"}]},
     )
     unreadable = Message(
         b"\xff", {"a": "b"}, "text/plain", "1", ["key", "1"], "v1:0", {"offset": 7}, nonce="n"
@@ -73,6 +79,25 @@ async def current_formats():
 
 async def test_names_and_records_are_as_they_were_released():
     assert await current_formats() == json.loads(GOLDEN.read_text())
+
+
+def formats_with_arrivals():
+    inbox = SimpleNamespace(name="pay", uid="1", key_template="${message.id}", declared={"steps": []})
+    message = Message(b"{", id="7", identity=("row", "t", "7"), nonce="n")
+    message = replace(message, order_key="outbox", arrival="a", written_at=1.5)
+    return {
+        "delivery": delivery_of(inbox, message, {}, "7").annotation(),
+        "unreadable": pack(message),
+        "bookmark": secret_for(inbox, operation_name("pay", ("bookmark",)), {"topic/0": 7}),
+    }
+
+
+def test_arrivals_and_bookmarks_are_as_they_were_released_and_open():
+    golden = json.loads(GOLDEN.with_name("inbox-arrivals.json").read_text())
+    assert formats_with_arrivals() == golden
+    assert Delivery.read(golden["delivery"]).arrival == "a"
+    assert pack(unpack(golden["unreadable"])) == golden["unreadable"]
+    assert notes_in(golden["bookmark"]) == {"topic/0": 7}
 
 
 def test_released_records_open():

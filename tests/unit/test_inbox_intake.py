@@ -2,18 +2,22 @@
 
 import json
 import time
+from dataclasses import replace
 
 import pytest
 
 from controller.api.problems import Invalid
+from controller.api.quantity import bytes_in
 from controller.cluster.client import Cluster
 from controller.expressions.templates import Templates
 from controller.inbox.backlog import Backlogs
 from controller.inbox.dead_letters import DeadLetters
 from controller.inbox.definition import check_inbox, read_inbox
 from controller.inbox.delivery import DEAD_LETTER_LABEL
-from controller.inbox.intake import Intake, New, Unfit
+from controller.inbox.endpoint import message_of
+from controller.inbox.intake import AtCap, Intake, New, Repeat, Unfit
 from controller.inbox.message import Message
+from controller.inbox.status import at_cap, status_for
 from controller.reconcile.services import Services
 from tests.simulation.api_server import NAMESPACE, ApiServer
 
@@ -83,3 +87,40 @@ async def test_a_slow_first_listing_of_operations_turns_no_message_away(intake, 
     intake.backlogs = Backlogs(cluster_wide=True)
     message = Message(b'{"email": "b@example.com"}', id="k", identity=("key", "k"))
     assert isinstance(await intake.admit(await read_inbox(mailing(), Templates()), message), New)
+
+
+@pytest.mark.parametrize(
+    ("quantity", "size"), [("100Mi", 100 * 2**20), ("1.5k", 1500), ("1e3", 1000), (2048, 2048), ("1G", 10**9)]
+)
+def test_max_stored_is_a_kubernetes_quantity(quantity, size):
+    assert bytes_in(quantity) == size
+
+
+@pytest.mark.parametrize("quantity", ["100MB", "0", -1, "Mi", "1 Gi", ""])
+async def test_any_other_max_stored_is_invalid(quantity):
+    inbox = mailing()
+    inbox["spec"]["maxStored"] = quantity
+    assert "maxStored" in (await read_inbox(inbox, Templates())).problem
+
+
+async def test_an_inbox_at_its_cap_stays_there_while_a_new_replica_lists(intake, monkeypatch):
+    monkeypatch.setattr("controller.inbox.intake._LISTING_PATIENCE_SECONDS", 0)
+    receipts = intake.backlogs.mirror_of_receipts(None)
+    status = status_for(at_cap("100Mi", ""), None, 1, None, {}, 0)
+    inbox = await read_inbox(mailing() | {"status": status}, Templates())
+    message = Message(b'{"email": "b@example.com"}', id="k", identity=("key", "k"))
+    with pytest.raises(AtCap):
+        await intake.admit(inbox, message)
+    receipts.listed(None, set())
+    assert isinstance(await intake.admit(inbox, message), New)
+
+
+async def test_a_github_delivery_that_was_stored_without_its_arrival_is_still_a_repeat(intake):
+    inbox = await read_inbox(mailing(), Templates())
+
+    async def delivery(delivery_id):
+        return await message_of("GitHub", {"x-github-delivery": delivery_id}, b'{"email": "b@example.com"}')
+
+    assert isinstance(await intake.admit(inbox, replace(await delivery("1"), arrival=None)), New)
+    assert isinstance(await intake.admit(inbox, await delivery("1")), Repeat)
+    assert isinstance(await intake.admit(inbox, await delivery("2")), Unfit)

@@ -186,6 +186,7 @@ async def open_session(
 async def transaction(link: Link, database: str | None = None) -> AsyncIterator[AsyncConnection]:
     """A SQLAlchemy connection in a transaction that commits on a clean exit."""
     async with open_session(link, database, time.time() + link.spec.timeout_seconds) as session:
+        session.allow_long_values()
         await session.begin()
         yield session.connection
         await session.commit()

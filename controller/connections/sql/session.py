@@ -107,6 +107,9 @@ class Session(ABC):
         self.in_own_transaction = True
         self._timeout_set_at = time.time()
 
+    def allow_long_values(self) -> None:  # noqa: B027
+        """Let the server work on values that are too long to be returned."""
+
     async def act_as(self, role: str | None) -> None:
         if role is None:
             return

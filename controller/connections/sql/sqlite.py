@@ -5,6 +5,7 @@ import math
 import sqlite3
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import aiosqlite
@@ -65,12 +66,25 @@ def _authorize(action: int, first: str | None, second: str | None, *_: str | Non
     return sqlite3.SQLITE_DENY if is_denied else sqlite3.SQLITE_OK
 
 
+class _Driver(aiosqlite.Connection):
+    """Keeps hold of the connection underneath, since aiosqlite does not pass `setlimit` on."""
+
+    confined: sqlite3.Connection
+
+    def __init__(self, file: Path | str) -> None:
+        def connect() -> sqlite3.Connection:
+            self.confined = _Confined(file, isolation_level=None, check_same_thread=False)
+            return self.confined
+
+        super().__init__(connect, iter_chunk_size=64)
+
+
 class SqliteSession(Session):
     engine_url = "sqlite+aiosqlite://"
     # MemoryError is how the heap limit shows.
     driver_errors = (sqlite3.Error, MemoryError)
     is_worth_pooling = False
-    _driver: aiosqlite.Connection
+    _driver: _Driver
     _trace = Trace.NONE
 
     @staticmethod
@@ -82,7 +96,7 @@ class SqliteSession(Session):
             path.parent.mkdir(parents=True, exist_ok=True)
         # A file that is not there yet reads as an empty database, and reading does not make it.
         file = ":memory:" if read_only and not path.exists() else path.absolute()
-        return await aiosqlite.connect(file, isolation_level=None, factory=_Confined)
+        return await _Driver(file)
 
     @staticmethod
     def explain(error: Exception) -> DatabaseError:
@@ -122,6 +136,9 @@ class SqliteSession(Session):
             return time.time() > self.deadline
 
         await self._driver.set_progress_handler(is_overdue, _INSTRUCTIONS_BETWEEN_CHECKS)
+
+    def allow_long_values(self) -> None:
+        self._driver.confined.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _HEAP_BYTES)
 
     async def _begin(self, commands: Sequence[Command], read_only: bool, isolation: str | None) -> None:
         await self._set_timeout()

@@ -49,6 +49,10 @@ def dead_letters_of(namespace, inbox, flaw=None):
     return [body for body in found if body.get("status", {}).get("phase") == "Failed"]
 
 
+def retry(namespace, dead_letter, step):
+    namespace.fixpoint("resolve", f"operation/{dead_letter['metadata']['name']}", step, "--retry")
+
+
 _client = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
 request = _client.request
 
@@ -128,10 +132,14 @@ class KafkaTopic:
         partitions = self._producer.list_topics(self.name, timeout=10).topics[self.name].partitions
         self._partitions = [confluent_kafka.TopicPartition(self.name, index, 0) for index in partitions]
 
-    def put(self, *messages):
+    def put(self, *messages, **record):
         for key, body in messages:
-            self._producer.produce(self.name, _encoded(body), headers={"Idempotency-Key": key} if key else {})
+            headers = {"Idempotency-Key": key} if key else {}
+            self._producer.produce(self.name, _encoded(body), headers=headers, **record)
         assert self._producer.flush(30) == 0
+
+    def all_topics(self):
+        return set(self._producer.list_topics(timeout=10).topics)
 
     def _consumer(self):
         return confluent_kafka.Consumer(
@@ -163,9 +171,10 @@ class SqsQueue:
         login = {"accessKeyId": sqs.access_key_id, "secretAccessKey": sqs.secret_access_key}
         self.settings = {"sqs": {"region": sqs.region, "endpoint": sqs.url, **login}}
 
-    def put(self, *messages):
+    def put(self, *messages, **fields):
         entries = [
             {
+                **fields,
                 "Id": str(index),
                 "MessageBody": _encoded(body).decode(),
                 "MessageAttributes": {"Idempotency-Key": {"DataType": "String", "StringValue": key}}

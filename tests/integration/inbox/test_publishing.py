@@ -195,8 +195,45 @@ def test_amqp_is_done_only_once_a_queue_has_the_message(rabbitmq):
         {"to": queue.name},
     ]
     outcomes = asyncio.run(send_all(queue.settings, [{"json": None, **call} for call in calls]))
-    assert [type(outcome) for outcome in outcomes] == [Refused, Refused, Refused, Refused, Done, NotYet]
+    assert [type(outcome) for outcome in outcomes] == [Refused, Refused, Refused, Refused, Done, Unknown]
     assert [body for body, _ in queue.take()] == [b"null"]
+
+
+def test_no_route_is_no_refusal_from_an_exchange_that_may_delay(rabbitmq):
+    """The delayed-message exchange gives the same answer as this one, and delivers later."""
+    queue = AmqpQueue(rabbitmq)
+    call = {"to": "later", "exchange": "amq.topic", "headers": {"x-delay": "5000"}}
+    outcome = send(queue.settings, **call)
+    assert isinstance(outcome, Unknown) and outcome.hopeless
+    assert isinstance(send(queue.settings, **call, mandatory=False), Done)
+    with pytest.raises(Invalid, match="only with an exchange"):
+        PUBLISH.guard(Publish(connection="b", to="q", text="x", mandatory=False), context_for(queue.settings))
+
+
+def test_a_mistyped_kafka_topic_is_reported_and_not_created(kafka):
+    topic = KafkaTopic(kafka)
+    calls = [{"to": to, "text": "x"} for to in (f"{topic.name}-typo", topic.name, f"{topic.name}-typo")]
+    outcomes = asyncio.run(send_all(topic.settings, calls))
+    assert f"{topic.name}-typo" not in topic.all_topics()
+    assert [type(outcome) for outcome in outcomes] == [NotYet, Done, NotYet]
+    assert "does not exist" in outcomes[0].message
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "verdict"),
+    [
+        (408, None, Unknown),
+        (499, None, Unknown),
+        (429, None, NotYet),
+        (400, "InvalidMessageContents", Refused),
+    ],
+)
+def test_a_gateway_does_not_refuse_for_sqs(status, error, verdict):
+    with FakeApi() as gateway:
+        gateway.route("POST /sqs", lambda _: Reply(status, {"__type": error} if error else {}))
+        login = {"accessKeyId": "dummy", "secretAccessKey": "dummy"}
+        settings = {"sqs": {"region": "eu-west-1", "endpoint": f"{gateway.url}/sqs", **login}}
+        assert type(send(settings, to=f"{gateway.origin}/1/queue")) is verdict
 
 
 def test_a_wrong_amqp_password_is_waited_out(rabbitmq):

@@ -3,6 +3,8 @@
 import base64
 import json
 import random
+import time
+from functools import partial
 
 import aio_pika
 import pytest
@@ -12,11 +14,13 @@ from hack.testbed.manifests import connection
 from hack.testbed.waiting import consistently, eventually
 from tests.integration.inbox.support import (
     AmqpQueue,
+    KafkaTopic,
     charging_inbox,
     dead_letters_of,
     operations_of,
     order,
     queue_source,
+    retry,
     wait_inbox,
 )
 
@@ -28,10 +32,6 @@ def consume(open_inbox, shared_namespace, name):
         open_inbox(queue_source(f"{name}-broker", queue), **spec)
 
     return start
-
-
-def retry(namespace, dead_letter, step):
-    namespace.fixpoint("resolve", f"operation/{dead_letter['metadata']['name']}", step, "--retry")
 
 
 def test_poison_becomes_dead_letters_and_blocks_nothing(queue, consume, shared_namespace, billing, name):
@@ -200,3 +200,65 @@ def test_inputs_that_the_steps_cannot_use_do_not_fill_the_inbox(
     eventually(lambda: queue.is_drained() and len(dead_letters_of(shared_namespace, name, "unreadable")) == 2)
     assert billing.charges_by_ref() == {"b": 1}
     assert all("amount" in body["status"]["message"] for body in dead_letters_of(shared_namespace, name))
+
+
+def test_a_stream_stalls_the_inbox_instead_of_being_skipped(rabbitmq, shared_namespace, billing, name):
+    stream = AmqpQueue(rabbitmq, **{"x-queue-type": "stream"})
+    stream.put(("a", order()))
+    shared_namespace.apply(
+        connection(f"{name}-broker", **stream.settings),
+        billing.connection(name),
+        charging_inbox(name, queue_source(f"{name}-broker", stream)),
+    )
+    wait_inbox(shared_namespace, name, "Stalled", saying="it is a stream")
+    shared_namespace.delete("Inbox", name)
+    assert billing.requests == []
+
+
+@pytest.mark.slow
+def test_records_older_than_retention_do_not_run_unasked_when_a_group_has_no_offsets(
+    kafka, consume, shared_namespace, billing, name
+):
+    topic, long_ago = KafkaTopic(kafka), {"timestamp": int(time.time() - 7200) * 1000, "partition": 0}
+    topic.put((None, order("old")), **long_ago)
+    topic.put((None, order("recent")), partition=0)
+    topic.put((None, order("old too")), **long_ago)
+    consume(topic, retention="1h", maxStored=1)
+    eventually(lambda: topic.depth() == 2)
+
+    # Another connection, which finds an offset in the group.
+    consume(topic, topic.settings | {"timeout": "20s"}, retention="1h")
+    eventually(topic.is_drained)
+    topic.put((None, order("backdated")), **long_ago)
+    eventually(
+        lambda: len(dead_letters_of(shared_namespace, name, "expired")) == 2 and len(billing.charges) > 1
+    )
+    assert billing.charges_by_ref() == {"recent": 1, "backdated": 1}
+    retry(shared_namespace, dead_letters_of(shared_namespace, name)[0], "charge")
+    eventually(lambda: len(billing.charges) == 3)
+
+
+def test_a_mistyped_topic_is_reported_and_not_created(kafka, shared_namespace, billing, name):
+    topic = KafkaTopic(kafka)
+    topic.name += "-typo"
+    shared_namespace.apply(
+        connection(f"{name}-broker", **topic.settings),
+        charging_inbox(name, queue_source(f"{name}-broker", topic)),
+    )
+    wait_inbox(shared_namespace, name, "Reconciling", saying="does not exist")
+    shared_namespace.delete("Inbox", name)
+    assert topic.name not in topic.all_topics()
+
+
+def test_an_oversized_message_is_not_held_in_memory(rabbitmq, consume, shared_operator, billing, name):
+    queue = AmqpQueue(rabbitmq, **{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "rejected"})
+    rejected = partial(queue.on_channel, lambda channel: channel.declare_queue("rejected"))
+    rejected()
+    consume(queue, when="${has(message.body)}")
+    before = shared_operator.peak_rss_bytes()
+    queue.put(("huge", b"x" * 60 * 2**20), ("empty", b""), ("a", order("a")))
+    eventually(lambda: billing.charges_by_ref() == {"a": 1})
+    assert shared_operator.peak_rss_bytes() - before < 30 * 2**20
+    eventually(lambda: len(dead_letters_of(shared_operator.namespace, name)) == 2)
+    assert "message huge is too large" in json.dumps(dead_letters_of(shared_operator.namespace, name))
+    assert rejected().declaration_result.message_count == 1

@@ -17,6 +17,7 @@ from tests.integration.inbox.support import (
     operations_of,
     order,
     request,
+    retry,
     wait_inbox,
 )
 
@@ -73,7 +74,8 @@ def test_the_github_example_records_each_release_once(shared_namespace, postgres
     assert github(url, "1", release("v1")).status_code == 200
     assert "warning" in github(url, "1", release("another body")).json()
     assert github(url, "2", release("v2"), form=True).status_code == 202
-    for body in operations_of(shared_namespace, "releases"):
+    assert len(operations_of(shared_namespace, "releases", "fixpoint.dev/dead-letter")) == 1
+    for body in operations_of(shared_namespace, "releases", "!fixpoint.dev/dead-letter"):
         shared_namespace.wait_phase("Operation", body["metadata"]["name"], "Succeeded")
     assert sorted(postgres.query("SELECT * FROM releases", database=database)) == [
         ("a/b", "v1"),
@@ -88,10 +90,22 @@ def test_a_captured_github_body_does_not_run_again_under_a_new_id(
         url = open_inbox(http_source("GitHub", SECRET), ttlAfterSuccess="0s", **key)
         payload = order(str(len(key)))
         assert github(url, "genuine", payload).status_code == 202
-        eventually(lambda: not operations_of(shared_namespace, name), "the Operation to expire")
-        assert github(url, "made-up", payload).status_code == 200
+        eventually(lambda: not operations_of(shared_namespace, name, "!fixpoint.dev/dead-letter"), "expiry")
+        assert github(url, "genuine", payload).json()["repeat"]
+        assert "warning" in github(url, "made-up", payload).json()
         shared_namespace.delete("Inbox", name)
     assert billing.charges_by_ref() == {"0": 1, "1": 1}
+
+
+def test_a_known_github_body_under_a_new_id_waits_for_a_person(open_inbox, shared_namespace, billing, name):
+    url = open_inbox(http_source("GitHub", SECRET))
+    for delivery, action in 2 * list(enumerate(["added", "removed"] * 2 + ["added"])):
+        assert github(url, f"id-{delivery}", order(action)).is_success
+    assert len(operations_of(shared_namespace, name)) == 5
+    eventually(lambda: len(dead_letters_of(shared_namespace, name, "conflict")) == 3)
+    (removal,) = [each for each in dead_letters_of(shared_namespace, name) if "removed" in str(each["spec"])]
+    retry(shared_namespace, removal, "charge")
+    eventually(lambda: billing.charges_by_ref() == {"added": 1, "removed": 2})
 
 
 def test_a_stripe_event_runs_once_and_other_inputs_warn(open_inbox, shared_namespace, billing, name):
@@ -108,6 +122,7 @@ def test_a_stripe_event_runs_once_and_other_inputs_warn(open_inbox, shared_names
     ]
     shared_namespace.wait_phase("Operation", first.json()["operation"], "Succeeded")
     assert billing.charges_by_ref() == {"1": 1}
+    eventually(lambda: dead_letters_of(shared_namespace, name, "conflict"))
 
 
 def test_a_webhook_that_the_inbox_misreads_is_kept_until_the_inbox_is_mended(
@@ -120,18 +135,18 @@ def test_a_webhook_that_the_inbox_misreads_is_kept_until_the_inbox_is_mended(
     assert "reff" in first["status"]["message"]
     assert "webhook-signature" not in json.dumps(first)
 
-    def retry(dead_letter):
+    def read_again(dead_letter):
         dead = dead_letter["metadata"]["name"]
-        shared_namespace.fixpoint("resolve", f"operation/{dead}", "read", "--retry")
+        retry(shared_namespace, dead_letter, "read")
         replayed = shared_namespace.wait(
             "Operation", dead, lambda body: "fixpoint.dev/replayed" in body["metadata"]["annotations"]
         )
         return replayed["metadata"]["annotations"]["fixpoint.dev/replayed"].rpartition("/")[2]
 
-    second = shared_namespace.wait_phase("Operation", retry(first), "Failed")
+    second = shared_namespace.wait_phase("Operation", read_again(first), "Failed")
     assert billing.requests == []
 
     open_inbox(source)
-    shared_namespace.wait_phase("Operation", retry(second), "Succeeded")
+    shared_namespace.wait_phase("Operation", read_again(second), "Succeeded")
     assert standard(url, "msg_1", order()).status_code == 200
     assert billing.charges_by_ref() == {"1": 1}
