@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import Sequence, Set
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -24,9 +24,11 @@ from controller.cli.options import (
 )
 from controller.cli.overlay import Overlay
 from controller.cli.plan_report import OwnerPlan, as_json, exit_code, render
+from controller.cli.secret_fence import SecretFence, Unapplied
 from controller.cli.session import in_cluster
 from controller.cli.sources import Manifest
 from controller.cli.terminal import console, print_json
+from controller.cluster.client import OPERATOR, Cluster, path_of
 from controller.cluster.dependencies import Dependency
 from controller.connections.link import Environment
 from controller.connections.links import Links
@@ -49,6 +51,11 @@ _OWNERS_AT_ONCE = 8
 @namespace_option
 @context_option
 @output_option
+@click.option(
+    "--trust-connections",
+    is_flag=True,
+    help="Use the cluster's Secrets with Connections that are new or edited in the files.",
+)
 @target_options
 def plan(
     sources: Sequence[str], namespace: str | None, context: str | None, output: str, **given: Any
@@ -61,7 +68,7 @@ def plan(
     environment = Environment(
         NetworkPolicy(given["deny_network"], given["allow_network"]), given["sqlite_dir"]
     )
-    planner = _Planner(sources, namespace, environment, given["key_scope"])
+    planner = _Planner(sources, namespace, environment, given["key_scope"], given["trust_connections"])
     try:
         plans = in_cluster(context, namespace, planner.run)
     except click.ClickException:
@@ -89,6 +96,8 @@ class _Planner:
     asked_namespace: str | None
     environment: Environment
     key_scope: str
+    trusts_connections: bool
+    unapplied: Unapplied = field(default_factory=Unapplied)
 
     async def run(self, cluster: "KubernetesCluster", namespace: str) -> list[OwnerPlan]:
         await cluster.set_clock()
@@ -99,7 +108,7 @@ class _Planner:
             clients.push_async_callback(links.close)
             checked = await check_sources(self.sources, templates)
             if not checked.problems:
-                await self._apply(checked, overlay, namespace)
+                await self._apply(checked, cluster, overlay, namespace)
             if checked.problems:
                 raise Failure(
                     "\n".join(
@@ -116,9 +125,18 @@ class _Planner:
             )
             turns = asyncio.Semaphore(_OWNERS_AT_ONCE)
             owners = [each for each in checked.ours if each.kind in ("Stack", "Operation")]
-            return await asyncio.gather(*(_plan(services, each, namespace, turns) for each in owners))
+            return await asyncio.gather(
+                *(_plan(self._fenced(services), each, namespace, turns) for each in owners)
+            )
 
-    async def _apply(self, checked: Checked, overlay: Overlay, default_namespace: str) -> None:
+    def _fenced(self, services: Services) -> Services:
+        if self.trusts_connections:
+            return services
+        return replace(services, cluster=SecretFence(services.cluster, self.unapplied))
+
+    async def _apply(
+        self, checked: Checked, cluster: Cluster, overlay: Overlay, default_namespace: str
+    ) -> None:
         secrets = [
             each for each in checked.others if (each.body.get("apiVersion"), each.kind) == ("v1", "Secret")
         ]
@@ -131,9 +149,12 @@ class _Planner:
                     )
                 if "name" not in manifest.metadata:
                     raise Invalid("is needed for a plan", ["metadata", "name"])
+                path = path_of(manifest.kind, namespace, manifest.metadata["name"])
                 if manifest.kind == "Secret":
                     await overlay.apply_secret(namespace, manifest.body)
+                    self.unapplied.add_secret(path, manifest.body)
                 elif manifest.kind == "Connection":
+                    self.unapplied.add_connection(path, manifest.body, await cluster.get(OPERATOR, path))
                     await overlay.apply_connection(namespace, manifest.body)
             except Invalid as error:
                 checked.problems.append(manifest.problem(error))

@@ -7,6 +7,7 @@ import yaml
 from click.testing import CliRunner
 
 from controller.cli.main import main
+from hack.testbed.billing import Billing
 from hack.testbed.manifests import operation, secret, stack
 from hack.testbed.steps import charge_step, customer_step
 
@@ -17,9 +18,9 @@ TOKEN = "sk_test_only_in_the_file"
 def plan(shared_namespace, billing, apiserver):
     runner = CliRunner(env={"KUBECONFIG": str(apiserver.kubeconfig)}, catch_exceptions=False)
 
-    def run(*manifests, output="text"):
+    def run(*manifests, output="text", options=()):
         sent = len(billing.mutations)
-        arguments = ["plan", "-f", "-", "-o", output, "-n", shared_namespace.name]
+        arguments = ["plan", "-f", "-", "-o", output, "-n", shared_namespace.name, *options]
         done = runner.invoke(main, arguments, yaml.safe_dump_all(manifests))
         print(done.stdout, done.stderr)
         assert len(billing.mutations) == sent
@@ -95,3 +96,29 @@ def test_files_with_problems_are_not_planned(plan, billing, name):
     assert done.exit_code == 2 and not billing.requests
     assert "metadata.namespace: is elsewhere, but -n says" in done.stderr
     assert "data.token: is not base64" in done.stderr
+
+
+@pytest.mark.parametrize("way", ["edited Connection", "new Connection", "step", "another key"])
+def test_the_clusters_secrets_go_only_where_the_cluster_or_the_user_says(
+    plan, shared_namespace, billing, support, name, way
+):
+    shared_namespace.apply(support)
+    headers, used = (
+        support[1]["spec"]["http"]["headers"],
+        name if way == "edited Connection" else f"{name}-new",
+    )
+    step = customer_step(used)
+    with Billing() as elsewhere:
+        files = [elsewhere.connection(used, http={} if way == "step" else {"headers": headers})]
+        if way == "step":
+            step["ensure"]["http"]["headers"] = headers
+        if way == "another key":
+            files.append(secret(name, other="a-value-of-the-files"))
+        refused = plan(*files, stack(name, step))
+        assert not elsewhere.requests
+        assert refused.exit_code == 2 and "--trust-connections" in refused.stdout + refused.stderr
+        assert plan(*files, stack(name, step), options=["--trust-connections"]).exit_code == 1
+        assert elsewhere.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"
+
+    slower = billing.connection(name, http={"headers": headers}, timeout="1m")
+    assert plan(slower, stack(name, customer_step(name))).exit_code == 1

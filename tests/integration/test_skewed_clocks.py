@@ -10,7 +10,7 @@ from hack.testbed.operator import skewed
 from hack.testbed.steps import charge_step
 
 
-@pytest.mark.parametrize("skew", [-3600, 3600])
+@pytest.mark.parametrize("skew", [pytest.param(-3600, marks=pytest.mark.slow), 3600])
 def test_its_records_deadlines_and_pauses_go_by_the_api_servers_clock(
     start_operator, namespace, billing, skew
 ):

@@ -1,0 +1,80 @@
+"""Keeps `plan` from sending the cluster's Secrets to a place that only the files name.
+
+Planning comes before review, so the files may be anyone's. What they hold themselves is theirs to send.
+"""
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+
+from controller.api.base import Json, JsonObject
+from controller.cluster.client import OPERATOR, Cluster, ClusterError, Identity
+
+_LIMITS = ("timeout", "settle", "maxConcurrent", "rateLimit")
+
+
+class Fenced(ClusterError):
+    """One owner needs both a Connection that is not applied and a Secret that is."""
+
+
+@dataclass
+class Unapplied:
+    """What the files bring, by path."""
+
+    connections: dict[str, str] = field(default_factory=dict)  # the name of each that is new or edited
+    secret_keys: dict[str, set[str]] = field(default_factory=dict)
+
+    def add_connection(self, path: str, body: JsonObject, live: JsonObject | None) -> None:
+        if live is None or _without_limits(live["spec"]) != _without_limits(body["spec"]):
+            self.connections[path] = body["metadata"]["name"]
+
+    def add_secret(self, path: str, body: JsonObject) -> None:
+        given = {**(body.get("data") or {}), **(body.get("stringData") or {})}
+        self.secret_keys[path] = {key for key, value in given.items() if value is not None}
+
+
+def _without_limits(spec: JsonObject) -> JsonObject:
+    return {name: value for name, value in spec.items() if name not in _LIMITS}
+
+
+class SecretFence(Cluster):
+    """The cluster for one owner's plan. A call needs both reads first, and the second is refused."""
+
+    def __init__(self, cluster: Cluster, unapplied: Unapplied) -> None:
+        self._cluster = cluster
+        self._unapplied = unapplied
+        self._connection: str | None = None
+        self._secret: str | None = None
+
+    async def request(
+        self,
+        identity: Identity,
+        method: str,
+        path: str,
+        *,
+        body: Json = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+        accept: str = "application/json",
+    ) -> JsonObject:
+        answer = await self._cluster.request(
+            identity, method, path, body=body, query=query, content_type=content_type, accept=accept
+        )
+        connection, secret = self._unapplied.connections.get(path), None
+        if answer.get("kind") == "Secret":
+            from_files = self._unapplied.secret_keys.get(path, ()) if identity is OPERATOR else ()
+            secret = (
+                answer["metadata"]["name"] if set(answer.get("data") or ()).difference(from_files) else None
+            )
+        connection, secret = connection or self._connection, secret or self._secret
+        if connection and secret:
+            raise Fenced(
+                f"Connection {connection} is new or edited in the files, and planning could send it the "
+                f"cluster's Secret {secret}; read the Connection, then pass --trust-connections"
+            )
+        self._connection, self._secret = connection, secret
+        return answer
+
+    def watch(
+        self, identity: Identity, path: str, *, query: Mapping[str, str], accept: str = "application/json"
+    ) -> AsyncIterator[JsonObject]:
+        return self._cluster.watch(identity, path, query=query, accept=accept)
