@@ -18,6 +18,7 @@ from controller.api.limits import MAX_RESPONSE_BYTES
 from controller.connections.network import NetworkPolicy
 from controller.connections.sql.address import Address
 from controller.connections.sql.errors import DatabaseError, Fault, oversized
+from controller.connections.sql.metering import STEP_BYTES, received
 from controller.connections.tls import private_file
 
 # libpq takes an empty path to mean the file in the home directory.
@@ -29,19 +30,31 @@ _SECONDS_FOR_EACH_ADDRESS = "10"
 
 class Connection(psycopg.AsyncConnection[Any]):
     async def wait(self, gen: PQGen[Any], interval: float = 0.1, timeout: float | None = None) -> Any:
-        # psycopg would meet a cancellation by waiting for the server, which may be what hangs.
-        return await waiting.wait_async(self._metered(gen), self.pgconn.socket, interval=interval)
+        began, waiting_for = self._bytes_received(), None
+        size = 0
+        while True:
+            stretch = self._stretch_of(gen, waiting_for, began + size + STEP_BYTES)
+            # psycopg would meet a cancellation by waiting for the server, which may be what hangs.
+            waiting_for, result = await waiting.wait_async(stretch, self.pgconn.socket, interval=interval)
+            size = self._bytes_received() - began
+            if waiting_for and size > MAX_RESPONSE_BYTES:
+                raise oversized()
+            await received(size)
+            if not waiting_for:
+                return result
 
-    def _metered(self, exchange: PQGen[Any]) -> PQGen[Any]:
-        """libpq holds a whole result in memory, so only the socket can tell in time that it is too large."""
-        limit = self._bytes_received() + MAX_RESPONSE_BYTES
+    def _stretch_of(self, exchange: PQGen[Any], waiting_for: Any, pause_at: int) -> PQGen[tuple[Any, Any]]:
+        """What the exchange waits for if it was paused, or else its result.
+
+        libpq holds a whole result in memory, so only the socket can tell in time how large it gets.
+        """
         try:
-            waiting_for = next(exchange)
-            while self._bytes_received() <= limit:
+            waiting_for = waiting_for or next(exchange)
+            while self._bytes_received() <= pause_at:
                 waiting_for = exchange.send((yield waiting_for))
         except StopIteration as end:
-            return end.value
-        raise oversized()
+            return None, end.value
+        return waiting_for, None
 
     def _bytes_received(self) -> int:
         if not hasattr(socket, "TCP_INFO"):

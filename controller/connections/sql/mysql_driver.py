@@ -10,6 +10,7 @@ from controller.api.limits import MAX_RESPONSE_BYTES
 from controller.connections.network import NetworkPolicy
 from controller.connections.sql.address import Address
 from controller.connections.sql.errors import MAX_ROWS, DatabaseError, Fault, oversized
+from controller.connections.sql.metering import received
 from controller.connections.tls import ssl_context
 
 _RESET_CONNECTION = 0x1F
@@ -74,6 +75,11 @@ class Connection(aiomysql.Connection):  # type: ignore[misc]
         if self._bytes > MAX_RESPONSE_BYTES or self._packets > MAX_ROWS + _MOST_COLUMNS:
             self.close()
             raise oversized()
+        try:
+            await received(self._bytes)
+        except DatabaseError:
+            self.close()
+            raise
         return await super()._read_bytes(count)
 
     async def show_warnings(self) -> None:

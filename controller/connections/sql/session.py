@@ -7,7 +7,7 @@ commits on its own. A connection that saw an error or a cancellation is closed, 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -20,6 +20,7 @@ from controller.connections.network import NetworkPolicy
 from controller.connections.sql.address import Address
 from controller.connections.sql.errors import DatabaseError, Fault, Trace
 from controller.connections.sql.lexer import Syntax
+from controller.connections.sql.metering import metered
 from controller.connections.sql.script import Command
 from controller.connections.sql.values import to_json
 
@@ -129,13 +130,13 @@ class Session(ABC):
             self._timeout_set_at = 0  # dumps begin by turning the timeout off
         self._has_worked = True
         self.commands_run.append(command)
-        with self._sending(commits=not self.in_own_transaction):
+        with self._sending(commits=not self.in_own_transaction), self._metered():
             return await self._run(command.under(self.syntax), params)
 
     async def execute(self, statement: Executable) -> CursorResult[Any]:
         await self._keep_to_deadline()
         self._has_worked = True
-        with self.explaining():
+        with self.explaining(), self._metered():
             return await self.connection.execute(statement)
 
     async def send(self, sql: str) -> Result:
@@ -179,6 +180,9 @@ class Session(ABC):
         except DatabaseError as error:
             error.may_have_committed = commits and error.is_unanswered
             raise
+
+    def _metered(self) -> AbstractContextManager[None]:
+        return metered(self.seconds_left, can_be_dropped=self.in_own_transaction)
 
     async def _keep_to_deadline(self) -> None:
         if time.time() >= self.deadline:

@@ -24,6 +24,7 @@ from controller.connections.sql.errors import (
     oversized,
 )
 from controller.connections.sql.lexer import Syntax
+from controller.connections.sql.metering import received
 from controller.connections.sql.quoting import json_text
 from controller.connections.sql.rendering import render
 from controller.connections.sql.script import Command
@@ -189,7 +190,10 @@ class SqliteSession(Session):
             return row
 
         cursor.row_factory = measured  # type: ignore[assignment]
-        rows = [tuple(row) for row in await cursor.fetchall()]
+        rows: list[tuple[Any, ...]] = []
+        while batch := list(await cursor.fetchmany(len(rows) // 4 + 4)):
+            rows += map(tuple, batch)
+            await received(size)
         return Result(len(rows), [column[0] for column in cursor.description], rows)
 
     async def _take_back(self) -> Trace:
