@@ -1516,7 +1516,7 @@ spec:
                 maxLength: 32
               maxPending:
                 description: 'With this many unfinished Operations, new requests get 429 and queues and outboxes
-                  wait. Default: 1000.'
+                  wait. `GitHub` does not try again, so it is refused only if this is set. Default: 1000.'
                 type: integer
                 minimum: 1
                 maximum: 100000

@@ -105,7 +105,8 @@ class InboxSpec(Model):
     retention: Duration = "35d"
     """How long after an Operation's end its key is remembered."""
     max_pending: int = Field(default=1000, ge=1, le=100_000)
-    """With this many unfinished Operations, new requests get 429 and queues and outboxes wait."""
+    """With this many unfinished Operations, new requests get 429 and queues and outboxes wait. `GitHub`
+    does not try again, so it is refused only if this is set."""
     max_stored: Quantity = "100Mi"
     """When its Operations, Receipts and dead letters take this many bytes in etcd, the Inbox is Stalled:
     new requests get 503, and queues and outboxes wait."""

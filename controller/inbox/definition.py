@@ -48,6 +48,12 @@ class Inbox:
         return self.declared.get("key")
 
     @property
+    def limits_pending(self) -> bool:
+        """GitHub does not try again, so the default `maxPending` would lose its deliveries."""
+        is_github = self.source and self.source.http and self.source.http.scheme == "GitHub"
+        return not is_github or "maxPending" in self.declared
+
+    @property
     def answers_senders(self) -> bool:
         return bool(self.source and self.source.http and self.source.http.scheme == "Bearer")
 

@@ -208,7 +208,7 @@ class Intake:
         if name not in backlog:
             if is_capped and self._is_at_cap(inbox, spec, backlog):
                 raise AtCap("the Inbox has stored as much as its maxStored allows")
-            if not backlog.room(spec.max_pending):
+            if inbox.limits_pending and not backlog.room(spec.max_pending):
                 raise Full(f"{spec.max_pending} Operations are unfinished, which is the Inbox's maxPending")
         with backlog.adding(operation):
             entry = await self.store(inbox).create(operation)

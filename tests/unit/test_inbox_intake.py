@@ -13,9 +13,9 @@ from controller.expressions.templates import Templates
 from controller.inbox.backlog import Backlogs
 from controller.inbox.dead_letters import DeadLetters
 from controller.inbox.definition import check_inbox, read_inbox
-from controller.inbox.delivery import DEAD_LETTER_LABEL
+from controller.inbox.delivery import DEAD_LETTER_LABEL, INBOX_LABEL
 from controller.inbox.endpoint import message_of
-from controller.inbox.intake import AtCap, Intake, New, Repeat, Unfit
+from controller.inbox.intake import AtCap, Full, Intake, New, Repeat, Unfit
 from controller.inbox.message import Message
 from controller.inbox.status import at_cap, status_for
 from controller.reconcile.services import Services
@@ -124,3 +124,16 @@ async def test_a_github_delivery_that_was_stored_without_its_arrival_is_still_a_
     assert isinstance(await intake.admit(inbox, replace(await delivery("1"), arrival=None)), New)
     assert isinstance(await intake.admit(inbox, await delivery("1")), Repeat)
     assert isinstance(await intake.admit(inbox, await delivery("2")), Unfit)
+
+
+async def test_github_is_not_turned_away_by_a_limit_that_nobody_set(intake):
+    declared = mailing()
+    declared["spec"]["source"] = {"http": {"scheme": "GitHub", "secret": "s"}}
+    for number in range(1000):
+        metadata = {"namespace": NAMESPACE, "name": str(number), "labels": {INBOX_LABEL: "welcome"}}
+        intake.backlogs.seen({"metadata": metadata, "spec": {}}, deleted=False)
+    message = await message_of("GitHub", {"x-github-delivery": "1"}, b'{"email": "b@example.com"}')
+    limited = declared | {"spec": declared["spec"] | {"maxPending": 1000}}
+    with pytest.raises(Full):
+        await intake.admit(await read_inbox(limited, Templates()), message)
+    assert isinstance(await intake.admit(await read_inbox(declared, Templates()), message), New)

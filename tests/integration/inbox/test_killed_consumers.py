@@ -63,7 +63,7 @@ def kill_along_the_way(operator, bank, is_drained):
     namespace = operator.namespace
     namespace.wait_all("Operation", "Succeeded", count=len(namespace.list("Operation")))
     assert bank("SELECT amount FROM credits ORDER BY 1") == [(amount,) for amount in AMOUNTS]
-    assert dead_letters_of(namespace, "credits") == []
+    assert dead_letters_of(namespace, "credits") == dead_letters_of(namespace, "relay") == []
 
 
 def test_messages_published_twice_credit_once(queue, namespace, bank, start_operator):
