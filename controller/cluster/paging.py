@@ -5,7 +5,8 @@ import aiohttp
 from controller.api.limits import MIB
 
 _PAGE_BYTES = 4 * MIB
-_SHRINK = 8
+_FIRST_LIMIT = 32
+_STEP = 8
 
 
 class PagedResponse(aiohttp.ClientResponse):
@@ -16,25 +17,29 @@ class Pager:
     """A middleware for one collection. It asks again, for fewer objects, while a page is too large."""
 
     def __init__(self) -> None:
-        self._limit: int | None = None
+        self._limit = _FIRST_LIMIT
 
     async def __call__(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         most = int(request.url.query.get("limit", 0))
         while most > 1:
-            limit = min(self._limit or most, most)
+            limit = min(self._limit, most)
             request.url = request.url.update_query(limit=limit)
+            # Until a page has come whole. One that is too large may also just time out.
+            self._limit = max(1, limit // _STEP)
             response = await send(request)
             assert isinstance(response, PagedResponse)
-            if not response.ok or limit == 1:
-                self._limit = limit + 1
+            if not response.ok:
+                return response
+            if limit == 1:
+                self._limit = 2
                 return response
             response.page = await _read_unless_large(response)
             if response.page is not None:
-                self._limit = limit * 2 if len(response.page) < _PAGE_BYTES / 4 else limit
+                fits = limit * _PAGE_BYTES // (2 * len(response.page) + 1)
+                self._limit = max(1, min(fits, limit * _STEP))
                 return response
-            self._limit = max(1, limit // _SHRINK)
         return await send(request)
 
 

@@ -1,13 +1,16 @@
 """The operator's client, against the real API server."""
 
+import asyncio
 from contextlib import aclosing
 
 import pytest
 import yaml
 
+from controller.api.budget import OBJECTS
 from controller.cluster.client import APPLY_PATCH, OPENED, OPERATOR, Rejected, ServiceAccount, Unreachable
 from controller.cluster.credentials import NoCredentials
 from controller.cluster.kubernetes_client import KubernetesCluster
+from hack.testbed.budget import used_up
 
 
 @pytest.fixture
@@ -57,6 +60,28 @@ async def test_a_watch_carries_an_object_of_the_largest_size(client, namespace, 
         event = await anext(events)
     assert event["type"] == "ADDED", event
     assert len(event["object"]["data"]["text"]) == 1_000_000
+
+
+async def test_large_objects_are_listed_in_small_pages_and_read_when_there_is_room(client, namespace, maps):
+    for name in "abcdef":
+        namespace.create(config_map(name, text="x" * 1_000_000))
+    names, query = [], {"limit": "500"}
+    while "limit" in query:
+        page = await client.request(OPERATOR, "GET", maps, query=query)
+        assert len(page["items"]) <= 4
+        names += [each["metadata"]["name"] for each in page["items"]]
+        query = query | {"continue": more} if (more := page["metadata"].get("continue")) else {}
+    assert names == list("abcdef")
+
+    async def read():
+        with OBJECTS.holding(namespace.name):
+            return await client.get(OPERATOR, f"{maps}/a")
+
+    async with used_up(OBJECTS):
+        reading = asyncio.create_task(read())
+        assert not (await asyncio.wait([reading], timeout=1))[0]
+    assert len((await reading)["data"]["text"]) == 1_000_000
+    namespace.delete_all("ConfigMap")
 
 
 async def test_a_delete_whose_connection_drops_is_not_sent_again(

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from benchmarks.sharing import MemoryPeak, busy_operation, large_answer, sized
-from controller.api.limits import KIB, MIB
+from controller.api.limits import MIB
 from hack.testbed.fake_api import Reply
 from hack.testbed.manifests import operation, stack
 from hack.testbed.ports import free_port
@@ -159,18 +159,3 @@ def test_50_answers_of_15_mib_fit_in_768_mib_also_after_a_restart(start_operator
     assert {owner["status"]["outputs"]["size"] for owner in owners} == {count}
     assert list(billing.charges_by_ref().values()) == [1] * 50
     assert memory.peak < 768 * MIB
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(600)
-def test_many_large_objects_are_listed_and_read_within_the_budget(start_operator, namespace, billing):
-    namespace.apply(billing.connection())
-    for number in range(40):
-        namespace.create(operation(f"large-{number}", charge_step(), inputs={"all": [[]] * 200 * KIB}))
-    operator = start_operator(wait=False)
-    namespace.create(operation("order", charge_step()))
-    eventually(lambda: operator.is_ready(), "readiness", timeout=300)
-    eventually(lambda: 'phase="Invalid"} 40' in operator.metrics(), "every refusal", timeout=300, interval=2)
-    assert billing.charges_by_ref() == {"order": 1}
-    assert operator.peak_rss_bytes() < 500 * MIB
-    namespace.delete_all("Operation")

@@ -1,11 +1,11 @@
 """A large result takes its room from the memory budget, and is never in doubt for want of it."""
 
 import asyncio
-from contextlib import contextmanager
 
-from controller.api.budget import ANSWERS, Hold
+from controller.api.budget import ANSWERS
 from controller.api.receipt import Kept
 from controller.engine.outcomes import Done, NotYet
+from hack.testbed.budget import used_up
 
 LARGE = {
     "postgresql": "SELECT repeat('x', 100000) AS x FROM generate_series(1, 80)",
@@ -13,24 +13,6 @@ LARGE = {
     "sqlite": "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up LIMIT 80)"
     " SELECT hex(zeroblob(50000)) AS x FROM up",
 }
-
-
-@contextmanager
-def budget_used_up():
-    end = asyncio.Event()
-
-    async def overdraw():
-        with ANSWERS.holding("other") as hold:
-            await hold.take(2 * ANSWERS.capacity)
-            await end.wait()
-
-    rest, task = Hold(ANSWERS, "other"), asyncio.create_task(overdraw())
-    rest.count(ANSWERS.capacity, "all")
-    try:
-        yield task
-    finally:
-        rest.release("all")
-        end.set()
 
 
 async def send(sql, db):
@@ -44,14 +26,12 @@ async def send(sql, db):
 
 async def test_a_large_result_waits_for_room_or_rolls_back(db, connect):
     db.add_counter()
-    with budget_used_up() as other:
-        await asyncio.sleep(0)
+    async with used_up(ANSWERS):
         outcome, _ = await send(connect(db.settings(), timeout="2s"), db)
         assert isinstance(outcome, NotYet) and "memory budget" in outcome.message
         assert db.count == 0
         waiting = asyncio.create_task(send(connect(db.settings()), db))
         await asyncio.sleep(0.2)
-    await other
     outcome, used = await waiting
     assert isinstance(outcome, Done) and len(outcome.answer["result"]) == 80
     assert used > 8_000_000 and ANSWERS.used == 0
