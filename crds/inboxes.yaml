@@ -30,6 +30,9 @@ spec:
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Dead letters
+      type: integer
+      jsonPath: .status.deadLetters
     - name: URL
       type: string
       jsonPath: .status.url
@@ -171,6 +174,22 @@ spec:
               when:
                 description: Acknowledge and drop a message unless this is true.
                 x-kubernetes-preserve-unknown-fields: true
+              orderKey:
+                description: 'Messages with the same value run one after another, such as `${message.body.account}`.
+                  Default: a Kafka record''s key or else its partition, an SQS FIFO group, or the whole outbox or
+                  AMQP queue. HTTP has none.'
+                type: string
+                minLength: 1
+                maxLength: 4096
+              ordered:
+                description: 'False lets all messages run side by side. Default: true.'
+                type: boolean
+              version:
+                description: A number or time, such as `${message.body.created}`. A message is skipped if a higher
+                  one has succeeded for its `orderKey`.
+                type: string
+                minLength: 1
+                maxLength: 4096
               inputs:
                 description: 'The Operation''s inputs, taken from `message`: a map, or an expression that yields
                   one. Nothing else of a message is stored or compared.'
@@ -720,8 +739,8 @@ spec:
                               description: 'The key in the Secret. Default: password.'
                               type: string
                             length:
-                              description: 'Characters in a new value. An existing value is never replaced, so changing
-                                this is a Conflict. Default: 32.'
+                              description: 'Characters in a new value. Changing it leaves an existing value as it
+                                is. Default: 32.'
                               type: integer
                               minimum: 8
                               maximum: 4096
@@ -1510,7 +1529,7 @@ spec:
                 pattern: ^(([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h|d))+$
                 maxLength: 32
               retention:
-                description: 'How long after an Operation''s end its key is remembered. Default: 35d.'
+                description: 'How long a key is remembered once its Operation has ended and gone. Default: 35d.'
                 type: string
                 pattern: ^(([0-9]{1,6}(?:\.[0-9]{1,3})?)(ms|s|m|h|d))+$
                 maxLength: 32

@@ -607,8 +607,8 @@ spec:
                               description: 'The key in the Secret. Default: password.'
                               type: string
                             length:
-                              description: 'Characters in a new value. An existing value is never replaced, so changing
-                                this is a Conflict. Default: 32.'
+                              description: 'Characters in a new value. Changing it leaves an existing value as it
+                                is. Default: 32.'
                               type: integer
                               minimum: 8
                               maximum: 4096

@@ -108,9 +108,6 @@ class Password(Resource[PasswordResource]):
     def identity(self, spec: PasswordResource) -> Json:
         return [spec.secret, spec.key]
 
-    def only_at_creation(self, spec: PasswordResource) -> Json:
-        return [spec.length, sorted(set(spec.alphabet))]
-
     def shown_once(self, spec: PasswordResource) -> SecretOutputs:
         return SecretOutputs(name=spec.secret, data={spec.key: ""})
 

@@ -61,7 +61,19 @@ KINDS = (
         None,
         (_column("Timeout", ".spec.timeout"), _column("URL", ".spec.http.url"), _AGE),
     ),
-    Kind("Inbox", "fxinbox", InboxSpec, InboxStatus, (_READY, _column("URL", ".status.url"), _AGE, _MESSAGE)),
+    Kind(
+        "Inbox",
+        "fxinbox",
+        InboxSpec,
+        InboxStatus,
+        (
+            _READY,
+            _column("Dead letters", ".status.deadLetters", "integer"),
+            _column("URL", ".status.url"),
+            _AGE,
+            _MESSAGE,
+        ),
+    ),
     Kind(
         "Receipt",
         "fxreceipt",

@@ -89,6 +89,15 @@ class InboxSpec(Model):
     """What makes two messages the same, such as `${message.body.order}`. Default: the source's own id."""
     when: Annotated[str | bool | None, Render.VALUE] = None
     """Acknowledge and drop a message unless this is true."""
+    order_key: Annotated[str | None, Render.TEXT] = Field(default=None, min_length=1, max_length=4096)
+    """Messages with the same value run one after another, such as `${message.body.account}`. Default: a
+    Kafka record's key or else its partition, an SQS FIFO group, or the whole outbox or AMQP queue. HTTP has
+    none."""
+    ordered: bool = True
+    """False lets all messages run side by side."""
+    version: Annotated[str | None, Render.VALUE] = Field(default=None, min_length=1, max_length=4096)
+    """A number or time, such as `${message.body.created}`. A message is skipped if a higher one has succeeded
+    for its `orderKey`."""
     inputs: Annotated[Json, Render.VALUE] = None
     """The Operation's inputs, taken from `message`: a map, or an expression that yields one. Nothing else
     of a message is stored or compared."""
@@ -103,7 +112,7 @@ class InboxSpec(Model):
     ttl_after_success: Duration = "1h"
     """Delete an Operation this long after it succeeds. Its Receipt still answers repeats."""
     retention: Duration = "35d"
-    """How long after an Operation's end its key is remembered."""
+    """How long a key is remembered once its Operation has ended and gone."""
     max_pending: int = Field(default=1000, ge=1, le=100_000)
     """With this many unfinished Operations, new requests get 429 and queues and outboxes wait. `GitHub`
     does not try again, so it is refused only if this is set."""
@@ -116,6 +125,14 @@ class InboxSpec(Model):
     @model_validator(mode="after")
     def _check_steps(self) -> Self:
         check_operation_steps(self.steps)
+        return self
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if not self.ordered and (self.order_key or self.version):
+            raise ValueError("orderKey and version do not go with ordered: false")
+        if self.version and self.source.http and not self.order_key:
+            raise ValueError("version needs an orderKey, which says whose versions are compared")
         return self
 
 

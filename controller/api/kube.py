@@ -80,7 +80,7 @@ class PasswordResource(Model):
     key: Annotated[str, Render.TEXT] = "password"
     """The key in the Secret."""
     length: int = Field(default=32, ge=8, le=4096)
-    """Characters in a new value. An existing value is never replaced, so changing this is a Conflict."""
+    """Characters in a new value. Changing it leaves an existing value as it is."""
     alphabet: Annotated[str, Field(max_length=1024), AfterValidator(_check_alphabet)] = (
         string.ascii_letters + string.digits
     )

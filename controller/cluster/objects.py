@@ -1,6 +1,6 @@
 """Compare-and-swap writes to our own kinds."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
 from controller.api.base import Json, JsonObject
 from controller.api.names import FINALIZER
@@ -18,6 +18,25 @@ async def swap(cluster: Cluster, method: str, path: str, body: Json, content_typ
         if error.status == 409 or (error.status == 404 and method != "POST"):
             raise Stale(path) from error
         raise
+
+
+async def each_in(
+    cluster: Cluster,
+    collection: str,
+    selector: str = "",
+    *,
+    page: int = 500,
+    accept: str = "application/json",
+) -> AsyncIterator[JsonObject]:
+    """A page is read only when the caller gets that far."""
+    query = {"labelSelector": selector, "limit": str(page)}
+    while True:
+        found = await cluster.request(OPERATOR, "GET", collection, query=query, accept=accept)
+        for body in found.get("items") or ():
+            yield body
+        if not found["metadata"].get("continue"):
+            return
+        query["continue"] = found["metadata"]["continue"]
 
 
 class Object:

@@ -46,7 +46,7 @@ _DELAY_HEADER = "x-delay"
 _STREAM_OFFSET = "x-stream-offset"
 # How long a consumer that has just closed may still be counted.
 _LEAVING_SECONDS = 2
-_NOT_ALONE = "it has another consumer, and two cannot keep its order"
+_NOT_ALONE = "it has another consumer, and two cannot keep its order; stop that one, or set ordered: false"
 _A_STREAM = (
     "it is a stream, which does not keep an AMQP consumer's place, so messages would be skipped."
     " Bind a classic or quorum queue to the same exchange, and name that"
@@ -315,18 +315,21 @@ async def _wait_until_free(channel: AbstractChannel, queue: str) -> None:
 
 
 @asynccontextmanager
-async def consume(link: Link, name: str, group: str, bookmark: Bookmark) -> AsyncIterator[_Consumer]:
+async def consume(
+    link: Link, name: str, group: str, bookmark: Bookmark, ordered: bool
+) -> AsyncIterator[_Consumer]:
     reader = CuttingReader()
 
     async def subscribe(as_stream: bool) -> _Consumer:
         channel = await session.channel()
-        await _wait_until_free(channel, name)
+        if ordered:
+            await _wait_until_free(channel, name)
         consumer = _Consumer(link, name, channel, reader.sizes_on(channel.number), as_stream)
         await channel.basic_qos(prefetch_count=_PREFETCH)
         arguments: FieldTable = {_STREAM_OFFSET: "first"} if as_stream else {}
         await channel.basic_consume(name, consumer.take, arguments=arguments)
         count = await _count_consumers(channel, name)
-        if count > 1:  # two found it free at once
+        if ordered and count > 1:  # two found it free at once
             raise BrokerError(_NOT_ALONE)
         if as_stream and count == 0:
             raise Unsuitable(_A_STREAM)

@@ -89,7 +89,7 @@ class Driver(Protocol):
     async def publish(self, link: Link, message: Outgoing) -> Outcome: ...
 
     def consume(
-        self, link: Link, name: str, group: str, bookmark: Bookmark
+        self, link: Link, name: str, group: str, bookmark: Bookmark, ordered: bool
     ) -> AbstractAsyncContextManager[Consumer]: ...
 
 

@@ -262,7 +262,9 @@ def _received(record: Any, is_new: bool) -> Received:
 
 
 @asynccontextmanager
-async def consume(link: Link, name: str, group: str, bookmark: Bookmark) -> AsyncIterator[_Consumer]:
+async def consume(
+    link: Link, name: str, group: str, bookmark: Bookmark, ordered: bool
+) -> AsyncIterator[_Consumer]:
     if not _TOPIC.fullmatch(name):
         raise Invalid(f"{name!r} is not a valid topic name")
     route = _Route(link)

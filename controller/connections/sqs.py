@@ -179,7 +179,9 @@ def _received(message: JsonObject, is_ordered: bool) -> Received:
 
 
 @asynccontextmanager
-async def consume(link: Link, name: str, group: str, bookmark: Bookmark) -> AsyncIterator[_Consumer]:
+async def consume(
+    link: Link, name: str, group: str, bookmark: Bookmark, ordered: bool
+) -> AsyncIterator[_Consumer]:
     try:
         async with _Client(link) as client:
             yield _Consumer(client, await client.queue_url(name))

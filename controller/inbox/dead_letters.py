@@ -102,7 +102,10 @@ class DeadLetters:
         identity = ("dead", unfit.flaw, *whose, origin or "", digest(inputs))
         name = await self._name_for(inbox, message, identity)
         operation = operation_for(inbox, name, inputs, delivery_of(inbox, message, inputs, message.id))
-        if unusable := await self._intake.rehearse(operation):
+        intake = self._intake
+        if unusable := await intake.rehearse(operation) or await intake.assign_place(
+            inbox, message, operation
+        ):
             return unusable
         await self._store(inbox, message, operation, unfit, "A retry runs it as a new message")
         return name

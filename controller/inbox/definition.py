@@ -88,9 +88,12 @@ async def check_inbox(body: JsonObject, templates: Templates) -> InboxSpec:
         raise Invalid(f"the spec is nested more than {MAX_NESTING} levels deep")
     spec = parse(InboxSpec, body.get("spec") or {})
     _check_shapes(spec)
-    for name, template in (("key", spec.key), ("when", spec.when), ("inputs", spec.inputs)):
+    fields = {"key": spec.key, "orderKey": spec.order_key, "version": spec.version}
+    for name, template in (fields | {"when": spec.when, "inputs": spec.inputs}).items():
         with at(name):
             await templates.check(template, {"message"}, set())
+    if spec.version is not None and "message" not in await templates.roots(spec.version):
+        raise Invalid("is the same for every message; write it like ${message.body.version}", ["version"])
     if spec.source.http:
         with at("source", "http"):
             await templates.check(spec.source.http, set(), set())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from controller.api.base import Json, JsonObject, seconds
 from controller.api.canonical import digest
 from controller.api.inbox import InboxSpec
-from controller.api.names import API_VERSION, DELIVERY, Owner
+from controller.api.names import API_VERSION, DELIVERY, LANE_LABEL, PLACE, Owner
 from controller.api.owners import check_inputs
 from controller.api.problems import Invalid, Waiting
 from controller.cluster.client import Rejected
@@ -16,6 +16,7 @@ from controller.inbox.backlog import Backlog, Backlogs
 from controller.inbox.definition import Inbox
 from controller.inbox.delivery import ALIAS_LABEL, INBOX_LABEL, Delivery, Flaw, Identity, operation_name
 from controller.inbox.message import Message
+from controller.inbox.order import place_of
 from controller.inbox.store import Entry, KeyStore
 from controller.reconcile.checks import check_owner
 from controller.reconcile.services import Services
@@ -173,7 +174,7 @@ class Intake:
         operation = operation_for(
             inbox, name, inputs, delivery_of(inbox, message, inputs, key.shown, key.origin)
         )
-        if unfit := await self.rehearse(operation):
+        if unfit := await self.rehearse(operation) or await self.assign_place(inbox, message, operation):
             return unfit
         if key.alias:
             operation["metadata"]["labels"][ALIAS_LABEL] = key.alias
@@ -188,12 +189,30 @@ class Intake:
         return await self._judge_repeat(inbox, message, key, entry)
 
     async def rehearse(self, operation: JsonObject) -> Unfit | None:
-        """An Operation cannot be edited, so one whose steps cannot use its inputs would never end."""
+        """An Operation whose steps cannot use its inputs would be Invalid, and hold up its lane."""
         try:
             await check_owner("Operation", operation, self.services.templates, self.services.actions)
         except Invalid as error:
             return Unfit("unreadable", error.naming_step(operation["spec"]))
         return None
+
+    async def assign_place(self, inbox: Inbox, message: Message, operation: JsonObject) -> Unfit | None:
+        """Put the Operation at the back of its message's lane, if that has one."""
+        try:
+            place = await place_of(inbox.name, open_spec(inbox), message, self.services.templates)
+        except Invalid as error:
+            return Unfit("unreadable", await _explain(message, error))
+        if place:
+            backlog = await self.backlogs.of(inbox, _LISTING_PATIENCE_SECONDS)
+            place = place.but(position=backlog.next_position(self.services.clock()))
+            operation["metadata"]["labels"][LANE_LABEL] = place.lane
+            operation["metadata"]["annotations"][PLACE] = place.annotation()
+        return None
+
+    async def take_over(self, inbox: Inbox) -> None:
+        """Before a source is read: the watch may not have shown what its last reader stored."""
+        backlog = await self.backlogs.of(inbox, patience=0)
+        backlog.note_position(await self.store(inbox).last_position(inbox.label))
 
     async def is_at_cap(self, inbox: Inbox, spec: InboxSpec) -> bool:
         return self._is_at_cap(inbox, spec, await self.backlogs.of(inbox, _LISTING_PATIENCE_SECONDS))
@@ -219,6 +238,9 @@ class Intake:
         return entry
 
     async def _judge_repeat(self, inbox: Inbox, message: Message, key: _Key, entry: Entry) -> Repeat | Unfit:
+        if entry.place:
+            # A reader that has lost the Lease may have stored it since this one took over.
+            (await self.backlogs.of(inbox, patience=0)).note_position(entry.place.position)
         used = f"key {key.shown!r} was already used by Operation {entry.name}"
         if entry.delivery is None:
             return Unfit("conflict", f"{used}, which this Inbox did not make", entry.name)
@@ -234,21 +256,25 @@ class Intake:
         if entry.end is None and entry.is_being_deleted:
             raise Waiting(f"Operation {entry.name} is being deleted")
         if entry.end is None and entry.uid is None:
-            return Repeat(await self._resume(inbox, entry, entry.delivery, inputs))
+            return Repeat(await self._resume(inbox, message, entry, entry.delivery, inputs))
         return Repeat(entry)
 
-    async def _resume(self, inbox: Inbox, entry: Entry, delivery: Delivery, inputs: JsonObject) -> Entry:
+    async def _resume(
+        self, inbox: Inbox, message: Message, entry: Entry, delivery: Delivery, inputs: JsonObject
+    ) -> Entry:
         """Apply an Operation again that was deleted before its end."""
         if digest(inbox.declared.get("steps")) == delivery.steps:
             operation = operation_for(inbox, entry.name, inputs, delivery)
-            return await self.create(inbox, operation, is_capped=False)
+            if await self.assign_place(inbox, message, operation) is None:
+                return await self.create(inbox, operation, is_capped=False)
         argument = Owner("Operation", inbox.namespace, entry.name).argument
         await self.warn(
             inbox,
             entry.name,
             "NotResumed",
-            f"Operation {entry.name} was deleted before its end and the steps have changed since, so a "
-            f"repeat cannot resume it. To let the key start over: fixpoint forget {argument}",
+            f"Operation {entry.name} was deleted before its end and the Inbox has changed since, so a "
+            "repeat cannot resume it. To let a repeat run every step, also those that it finished: "
+            f"fixpoint forget {argument}",
         )
         return entry
 

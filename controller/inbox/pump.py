@@ -76,6 +76,7 @@ class Pump:
                 bookmark = SecretBookmark(self._intake.services.cluster, self._inbox())
                 await bookmark.load()
                 async with self._open(source, bookmark) as consumer:
+                    await self._intake.take_over(self._inbox())
                     await self._consume(consumer, healthy)
             except Invalid as error:
                 self._report(Health("Stalled", "Invalid", f"Connection {self._link.name}: {error}"))
@@ -100,7 +101,8 @@ class Pump:
         assert source.queue
         inbox = self._inbox()
         group = source.queue.group or f"fixpoint.{inbox.namespace}.{inbox.name}"
-        return driver_for(self._link).consume(self._link, source.queue.name, group, bookmark)
+        ordered = open_spec(inbox).ordered
+        return driver_for(self._link).consume(self._link, source.queue.name, group, bookmark, ordered)
 
     async def _consume(self, consumer: Consumer, healthy: Health) -> NoReturn:
         # After a failure, connecting is not enough to call it mended.

@@ -39,6 +39,8 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, 
 
 def ending(entry: Entry, success_status: int, headers: Mapping[str, str]) -> web.Response:
     assert entry.end
+    if entry.is_superseded:
+        return web.Response(status=204, headers=headers)
     if entry.end.phase == Phase.SUCCEEDED:
         return reply(success_status, entry.end.outputs, headers)
     # Not why: that may quote the target, whose answers are for the Operation's owner alone.

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from controller.api.base import JsonObject
-from controller.api.inbox import HttpSource, Source
+from controller.api.inbox import HttpSource, InboxSpec
 from controller.api.problems import Invalid, Waiting, at
 from controller.cluster.client import MERGE_PATCH, OPERATOR, ClusterError, path_of
 from controller.cluster.dependencies import Dependency, Named
@@ -97,7 +97,7 @@ class Runner:
                 health = Health("Ready", "Listening", "taking requests")
                 health = _NO_LISTENER if self._base_url is None else health
             elif self._leading and inbox.spec and not inbox.spec.suspend:
-                jobs |= await self._source_job(inbox.spec.source, access)
+                jobs |= await self._source_job(inbox.spec, access)
         except Waiting as error:
             health = Health("Reconciling", "Waiting", str(error))
         except Invalid as error:
@@ -125,7 +125,8 @@ class Runner:
         with at("source", "http"):
             return Verifier(await access.reveal(await self._services.templates.render(source, {})))
 
-    async def _source_job(self, source: Source, access: Access) -> dict[Hashable, Job]:
+    async def _source_job(self, spec: InboxSpec, access: Access) -> dict[Hashable, Job]:
+        source = spec.source
         types = BROKER_TYPES if source.queue else ("sql",)
         link = await access.link(source.chosen()[1].connection, types)
 
@@ -143,7 +144,7 @@ class Runner:
                 self._source_health = None
 
         # The job starts anew when the source, the Connection or its credentials change.
-        return {(source.model_dump_json(), link.spec.model_dump_json()): run}
+        return {(source.model_dump_json(), spec.ordered, link.spec.model_dump_json()): run}
 
     def _current(self) -> Inbox:
         assert self.inbox

@@ -4,10 +4,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from controller.api.base import JsonObject
-from controller.api.names import DELIVERY, Owner
+from controller.api.names import DELIVERY, LANE_LABEL, Owner
+from controller.api.place import Place
 from controller.api.receipt import End, Failure
-from controller.cluster.client import OPERATOR, Cluster, Rejected, path_of
-from controller.inbox.delivery import ALIAS_LABEL, Delivery
+from controller.cluster.client import METADATA_LIST, OPERATOR, Cluster, Rejected, path_of
+from controller.cluster.objects import each_in
+from controller.inbox.delivery import ALIAS_LABEL, INBOX_LABEL, Delivery
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +22,8 @@ class Entry:
     failure: Failure | None = None
     uid: str | None = None  # the Operation's; None once it is gone
     is_being_deleted: bool = False
+    place: Place | None = None
+    is_superseded: bool = False
 
 
 class KeyStore:
@@ -38,6 +42,13 @@ class KeyStore:
             OPERATOR, "GET", path_of("Operation", self._namespace), query=query
         )
         return next((body["metadata"]["name"] for body in found["items"]), None)
+
+    async def last_position(self, inbox_label: str) -> int:
+        path, selector = path_of("Operation", self._namespace), f"{INBOX_LABEL}={inbox_label},{LANE_LABEL}"
+        found = [
+            Place.of(body) async for body in each_in(self._cluster, path, selector, accept=METADATA_LIST)
+        ]
+        return max((place.position for place in found if place), default=0)
 
     async def create(self, operation: JsonObject) -> Entry | None:
         """What the name holds afterwards, which is another arrival's if that came first."""
@@ -71,6 +82,8 @@ class KeyStore:
             Failure.model_validate(journal["failure"]) if journal.get("failure") else None,
             metadata.get("uid"),
             "deletionTimestamp" in metadata,
+            Place.of(operation) if operation else None,
+            "supersededBy" in journal,
         )
 
     async def _delete(self, operation: JsonObject) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from controller.cluster.client import OPERATOR, Cluster, path_of
-from controller.cluster.objects import Object, Stale
+from controller.cluster.client import Cluster, path_of
+from controller.cluster.objects import Object, Stale, each_in
 from controller.reconcile.journal import needs_label
 from controller.reconcile.visit import Visit
 
@@ -41,13 +41,8 @@ async def release_connection(cluster: Cluster, namespace: str, name: str) -> boo
 
 
 async def _is_needed(cluster: Cluster, namespace: str, name: str) -> bool:
-    query = {"labelSelector": needs_label(name), "limit": "1"}
-    while True:
-        page = await cluster.request(OPERATOR, "GET", path_of("Receipt", namespace), query=query)
-        for receipt in page["items"]:
-            # A Stack whose finalizer was removed by hand leaves a Receipt that will never delete anything.
-            if await Object.read(cluster, "Stack", namespace, receipt["spec"]["owner"]["name"]):
-                return True
-        if not page["metadata"].get("continue"):
-            return False
-        query["continue"] = page["metadata"]["continue"]
+    async for receipt in each_in(cluster, path_of("Receipt", namespace), needs_label(name), page=1):
+        # A Stack whose finalizer was removed by hand leaves a Receipt that will never delete anything.
+        if await Object.read(cluster, "Stack", namespace, receipt["spec"]["owner"]["name"]):
+            return True
+    return False

@@ -17,10 +17,10 @@ from controller.api.base import Json, JsonObject
 from controller.api.canonical import canonical
 from controller.api.names import Owner, step_label
 from controller.api.receipt import Record, Thing
-from controller.cluster.client import OPERATOR, Cluster, Rejected, path_of
+from controller.cluster.client import Cluster, Rejected, path_of
+from controller.cluster.objects import each_in
 from controller.engine import records
 
-_PAGE = {"limit": "500"}
 _LOGIN_SECONDS = 30
 
 
@@ -127,17 +127,10 @@ class Holders:
         async with self._loading:
             for scope in () if self._is_loaded else (None, namespace):
                 with suppress(Rejected):
-                    await self._load(cluster, scope)
+                    async for receipt in each_in(cluster, path_of("Receipt", scope)):
+                        self.notice(receipt)
                     self._is_loaded = scope is None
                     return
-
-    async def _load(self, cluster: Cluster, scope: str | None) -> None:
-        query = _PAGE
-        while query:
-            page = await cluster.request(OPERATOR, "GET", path_of("Receipt", scope), query=query)
-            for receipt in page["items"]:
-                self.notice(receipt)
-            query = _PAGE | {"continue": more} if (more := page["metadata"].get("continue")) else {}
 
     def _list(self, holdings: list[Holding]) -> list[Holding]:
         for holding in holdings:

@@ -19,7 +19,7 @@ rules:
   - apiGroups: [fixpoint.dev]
     resources: [stacks/status, operations/status, inboxes/status]
     verbs: [patch]
-  # Reads serve secret(). Writes serve `password`, `secretOutputs` and dead letters.
+  # Reads serve secret(). Writes serve `password`, `secretOutputs`, dead letters and bookmarks.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]

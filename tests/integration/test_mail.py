@@ -183,6 +183,11 @@ async def test_an_explicit_reply_settles_it(smtp, stage, reply, verdict):
     assert smtp.mails == []
 
 
+async def test_a_shutdown_notice_after_the_dot_is_unknown(smtp):
+    smtp.data_replies.append("421 Shutting down")
+    assert isinstance(await send(smtp.port), Unknown)
+
+
 async def test_silence_after_the_dot_is_unknown(smtp):
     smtp.drop_after_dot = 1
     outcome = await send(smtp.port)

@@ -7,7 +7,7 @@ import copy
 import pytest
 
 from controller.actions.object import EFFECTS, RESOURCE
-from controller.actions.protocol import Context
+from controller.actions.protocol import Context, Present
 from controller.api.kube import ObjectResource
 from controller.api.names import Owner
 from controller.cluster.kubernetes_client import KubernetesCluster
@@ -122,7 +122,7 @@ class Kept:
         return await self.send(RESOURCE.create(self.spec, None)[0])
 
     async def mend(self):
-        assert isinstance(await self.send(RESOURCE.update(self.spec, None)), Done)
+        assert isinstance(await self.send(RESOURCE.update(self.spec, await self.observe())), Done)
         assert await self.differing() == []
 
 
@@ -275,7 +275,7 @@ async def test_a_claim_holds_against_every_write_while_its_stack_exists(made, ke
         assert isinstance(seen, Unavailable) and seen.stalled and f"Stack/{place.name}/{name}" in seen.message
         assert "set deletionPolicy: Retain" in seen.message
         assert isinstance(await rival.create(), NotYet)
-        assert isinstance(await rival.send(RESOURCE.update(rival.spec, None)), NotYet)
+        assert isinstance(await rival.send(RESOURCE.update(rival.spec, Present({}))), NotYet)
         assert isinstance(
             await rival.send(RESOURCE.delete(rival.spec, {"uid": before["metadata"]["uid"]})), Done
         )

@@ -116,7 +116,9 @@ def test_ttl_leaves_a_failed_operation(namespace, billing, name):
     consistently(lambda: namespace.find("Operation", name), "the failure to stay visible", seconds=1)
 
 
-def test_retention_removes_the_receipt_only_once_the_operation_is_gone(namespace, name):
+def test_retention_removes_the_receipt_only_once_the_operation_is_gone(namespace, billing, name):
+    billing.honour_keys = False  # or the Receipt would be kept for the key's window
+    namespace.apply(billing.connection(name))
     run(namespace, order(name, retention="1s"))
     consistently(lambda: namespace.find("Receipt", f"operation-{name}"), "the Receipt to stay", seconds=2)
 

@@ -36,6 +36,12 @@ def _with_additions(body, patch):
     return body
 
 
+def _is_selected(body, selector):
+    labels = body["metadata"].get("labels", {})
+    terms = {*labels, *(f"{name}={value}" for name, value in labels.items())}
+    return terms.issuperset(filter(None, selector.split(",")))
+
+
 class _Version(NamedTuple):
     body: dict  # never changed, so watchers may share it
     text: str  # with sorted keys; whoever reads gets a copy from this
@@ -95,9 +101,7 @@ class ApiServer:
             case "POST" if query:  # a dry run
                 return from_json(body)
             case "GET" if query:
-                selected = [
-                    o for o in self._list(path) if query["labelSelector"] in o["metadata"].get("labels", ())
-                ]
+                selected = [each for each in self._list(path) if _is_selected(each, query["labelSelector"])]
                 return {"metadata": {}, "items": selected}
             case "GET":
                 return from_json(self._existing(path).text)

@@ -12,6 +12,7 @@ from controller.inbox.intake import New, Repeat
 from controller.inbox.message import Message
 from hack.testbed.manifests import operation, resource, stack
 from tests.simulation import steps
+from tests.simulation.lanes import LaneStory
 from tests.simulation.rivals import RivalStory
 from tests.simulation.story import Story
 from tests.simulation.world import World
@@ -20,7 +21,7 @@ from tests.simulation.world import World
 def run_schedule(seed, verbose=False):
     """Raises BrokenPromise."""
     with World(seed, operators=0, verbose=verbose) as world:
-        stories = {OperationStory: 55, InboxStory: 15, StackStory: 10, RivalStory: 10}
+        stories = {OperationStory: 55, InboxStory: 15, StackStory: 10, RivalStory: 10, LaneStory: 10}
         [story] = world.random.choices(list(stories), list(stories.values()))
         story(world).run()
 
@@ -30,7 +31,8 @@ class OperationStory(Story):
         maybe = self.maybe
         spec = maybe(0.2, deadline="40s") | maybe(0.25, ttlAfterSuccess="5s", retention="60s")
         made = [
-            self.once(name, **maybe(0.5, undo=self.random.choice(self.safe_guards))) for name in self.guards
+            self.once(name, **maybe(0.5, undo=self.random.choice(self.world.safe_guards)))
+            for name in self.guards
         ]
         if self.random.random() < 0.3:
             self.world.effects.refused |= {made[-1]["name"], made[-1]["name"] + "y"}
@@ -124,7 +126,7 @@ class StackStory(Story):
             )
             for name in list(self.guards)[:2]
         ]
-        keyed = "keyed" if "Key" in self.safe_guards else "plain"
+        keyed = "keyed" if "Key" in self.world.safe_guards else "plain"
         connection, lookup = self.random.choice((("plain", True), (keyed, False), ("plain", False)))
         made.append(
             steps.customer(

@@ -20,11 +20,7 @@ class Story:
         # Most faults show in one step, and a short schedule leaves time for more of them.
         [names] = self.random.choices(("a", "ab", "abc"), weights=(70, 22, 8))
         world.skew_clocks()
-        # How much of a key's window has passed can be told only by a clock that all share.
-        self.safe_guards = [
-            guard for guard in steps.GUARDS if "Key" not in guard or world.server_skews == (0,)
-        ]
-        self.guards = {name: self.random.choice(self.safe_guards) for name in names}
+        self.guards = {name: self.random.choice(world.safe_guards) for name in names}
         for _ in range(2):
             world.start_operator()
         self.manifest = self.declare()

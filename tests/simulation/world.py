@@ -19,6 +19,7 @@ from tests.simulation.api_server import NAMESPACE, ApiServer
 from tests.simulation.billing import KEY_WINDOW, Billing
 from tests.simulation.effects import Effects
 from tests.simulation.process import Process
+from tests.simulation.steps import GUARDS
 from tests.simulation.virtual_time import EPOCH, VirtualLoop
 
 TIMEOUT = SETTLE = 10
@@ -113,6 +114,11 @@ class World:
             self.server_skews = (0, 60, -60)
 
     @property
+    def safe_guards(self):
+        """How much of a key's window has passed can be told only by a clock that all share."""
+        return [guard for guard in GUARDS if "Key" not in guard or self.server_skews == (0,)]
+
+    @property
     def worst_skew(self):
         """Between the times that two operators record. A Date header has whole seconds."""
         return max(self.server_skews) - min(self.server_skews) + 2
@@ -167,7 +173,9 @@ class World:
         if self._verbose:
             body = after or before
             shown = body.get("status") if body["kind"] in ("Stack", "Operation") else body.get("spec")
-            self.trace(body["kind"], "written" if after else "gone", json.dumps(shown))
+            self.trace(
+                body["kind"], "written" if after else "gone", json.dumps(body["metadata"]), json.dumps(shown)
+            )
         for process in self.processes:
             process.notice(before, after)
 

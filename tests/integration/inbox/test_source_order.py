@@ -23,7 +23,7 @@ class InMemory:
 @asynccontextmanager
 async def reading(queue):
     link = Link("shop", "broker", ConnectionSpec.model_validate(queue.settings), Environment(NetworkPolicy()))
-    async with driver_for(link).consume(link, queue.name, queue.name, InMemory()) as consumer:
+    async with driver_for(link).consume(link, queue.name, queue.name, InMemory(), True) as consumer:
         yield consumer
 
 

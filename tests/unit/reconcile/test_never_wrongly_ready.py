@@ -64,12 +64,6 @@ def test_an_edit_of_what_only_an_update_sends_is_sent(world):
     assert [request.body.get("note") for request in world.billing.mutations] == [None, "second"]
 
 
-def test_a_longer_password_is_not_taken_for_made(world):
-    for length in (16, 32):
-        team = apply(world, {"name": "password", "ensure": {"password": {"secret": "db", "length": length}}})
-    assert world.status(team)["phase"] == "Conflict"
-
-
 def token(**step):
     stored = {"name": "token", "data": {"value": "value-of-${result.id}"}}
     return with_http(
