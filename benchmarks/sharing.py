@@ -101,7 +101,7 @@ def _seconds_to_succeed(namespace: Namespace, name: str) -> float:
     path = namespace.cluster.path("Operation", namespace.name)
     query = {"watch": "true", "fieldSelector": f"metadata.name={name}", "resourceVersion": "0"}
     with namespace.cluster.http.stream("GET", path, params=query) as events:
-        for line in events.iter_lines():
+        for line in events.raise_for_status().iter_lines():
             phase = json.loads(line)["object"].get("status", {}).get("phase")
             if phase == "Succeeded":
                 return time.monotonic() - began
