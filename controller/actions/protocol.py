@@ -72,6 +72,9 @@ class Effect(ABC, Generic[M]):
         Strings may still hold holes for unknown values, and a `Render.VALUE` field may be one.
         """
 
+    def check_with(self, template: M, connection: JsonObject) -> None:
+        """As `check`, for what does not go with the spec of its Connection. Neither is rendered."""
+
     @abstractmethod
     def guard(self, call: M, context: Context) -> Protection:
         """Give `guard`, `window`, `can_look` and `detail`, or raise Invalid. No I/O."""
@@ -142,6 +145,9 @@ class Resource(ABC, Generic[M]):
 
     def check(self, spec: M, deletes: bool) -> None:
         """As `Effect.check`. `deletes` says that the step's policy will need `delete`."""
+
+    def check_with(self, template: M, connection: JsonObject) -> None:
+        """As `Effect.check_with`."""
 
     @abstractmethod
     def identity(self, spec: M) -> Json:

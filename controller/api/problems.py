@@ -49,6 +49,10 @@ class Waiting(Exception):
         self.until = until
 
 
+class Withheld(Waiting):
+    """A plan may not ask this target, so only an apply will tell."""
+
+
 def parse(model: type[M], wire: Json) -> M:
     try:
         return model.model_validate(wire, by_name=False)

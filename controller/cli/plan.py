@@ -132,7 +132,8 @@ class _Planner:
     def _fenced(self, services: Services) -> Services:
         if self.trusts_connections:
             return services
-        return replace(services, cluster=SecretFence(services.cluster, self.unapplied))
+        fence = SecretFence(services.cluster, self.unapplied)
+        return replace(services, cluster=fence, check_read=fence.check_read)
 
     async def _apply(
         self, checked: Checked, cluster: Cluster, overlay: Overlay, default_namespace: str

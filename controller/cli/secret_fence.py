@@ -7,25 +7,23 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 
 from controller.api.base import Json, JsonObject
-from controller.cluster.client import OPERATOR, Cluster, ClusterError, Identity
+from controller.api.problems import Withheld
+from controller.cluster.client import OPERATOR, Cluster, Identity, path_of
+from controller.connections.link import Link
 
 _LIMITS = ("timeout", "settle", "maxConcurrent", "rateLimit")
-
-
-class Fenced(ClusterError):
-    """One owner needs both a Connection that is not applied and a Secret that is."""
 
 
 @dataclass
 class Unapplied:
     """What the files bring, by path."""
 
-    connections: dict[str, str] = field(default_factory=dict)  # the name of each that is new or edited
+    connections: set[str] = field(default_factory=set)  # those that are new or edited
     secret_keys: dict[str, set[str]] = field(default_factory=dict)
 
     def add_connection(self, path: str, body: JsonObject, live: JsonObject | None) -> None:
         if live is None or _without_limits(live["spec"]) != _without_limits(body["spec"]):
-            self.connections[path] = body["metadata"]["name"]
+            self.connections.add(path)
 
     def add_secret(self, path: str, body: JsonObject) -> None:
         given = {**(body.get("data") or {}), **(body.get("stringData") or {})}
@@ -37,13 +35,19 @@ def _without_limits(spec: JsonObject) -> JsonObject:
 
 
 class SecretFence(Cluster):
-    """The cluster for one owner's plan. A call needs both reads first, and the second is refused."""
+    """The cluster for one owner's plan. It notes whether the owner has been given a Secret."""
 
     def __init__(self, cluster: Cluster, unapplied: Unapplied) -> None:
         self._cluster = cluster
         self._unapplied = unapplied
-        self._connection: str | None = None
         self._secret: str | None = None
+
+    def check_read(self, link: Link) -> None:
+        if self._secret and path_of("Connection", link.namespace, link.name) in self._unapplied.connections:
+            raise Withheld(
+                f"Connection {link.name} is new or edited in the files, and asking it could send it the "
+                f"cluster's Secret {self._secret}; read the Connection, then pass --trust-connections"
+            )
 
     async def request(
         self,
@@ -59,19 +63,10 @@ class SecretFence(Cluster):
         answer = await self._cluster.request(
             identity, method, path, body=body, query=query, content_type=content_type, accept=accept
         )
-        connection, secret = self._unapplied.connections.get(path), None
         if answer.get("kind") == "Secret":
             from_files = self._unapplied.secret_keys.get(path, ()) if identity is OPERATOR else ()
-            secret = (
-                answer["metadata"]["name"] if set(answer.get("data") or ()).difference(from_files) else None
-            )
-        connection, secret = connection or self._connection, secret or self._secret
-        if connection and secret:
-            raise Fenced(
-                f"Connection {connection} is new or edited in the files, and planning could send it the "
-                f"cluster's Secret {secret}; read the Connection, then pass --trust-connections"
-            )
-        self._connection, self._secret = connection, secret
+            if set(answer.get("data") or ()).difference(from_files):
+                self._secret = answer["metadata"]["name"]
         return answer
 
     def watch(

@@ -29,8 +29,11 @@ class Secret:
         except UnicodeDecodeError:
             raise Invalid(f"key {key} of Secret {self.name} is not UTF-8 text") from None
 
+    def is_made_for(self, owner: Owner) -> bool:
+        return self.made_for == _maker(owner)
+
     def check_made_for(self, owner: Owner) -> None:
-        if self.made_for != _maker(owner):
+        if not self.is_made_for(owner):
             raise Invalid(
                 f"Secret {self.name} was not made for this {owner.kind}, so it will not be changed; "
                 "name another Secret, or delete that one"

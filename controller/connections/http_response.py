@@ -24,6 +24,8 @@ _LONGEST_RETRY_AFTER = 86400.0
 _INFLATED_AT_ONCE = 256 * KIB
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
+# No standard names this header. Stripe's is Idempotent-Replayed.
+_REPLAYED = re.compile(r"(x-)?idempoten(t|cy)-replay(ed)?")
 _LINK = re.compile(r'<([^>]*)>((?:"(?:[^"\\]|\\.)*+"|[^,"])*+)')
 _LINK_PARAMETER = re.compile(r';\s*([^\s=;]+)\s*=\s*(?:"((?:[^"\\]|\\.)*+)"|([^;]*))')
 
@@ -50,7 +52,9 @@ class Response:
 
     @property
     def is_replay(self) -> bool:
-        return self.headers.get("idempotent-replayed", "").lower() == "true"
+        return any(
+            _REPLAYED.fullmatch(name) for name, value in self.headers.items() if value.lower() == "true"
+        )
 
     @property
     def is_rate_limited(self) -> bool:

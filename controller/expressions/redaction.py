@@ -122,11 +122,14 @@ class Redactor:
                 as_value = rf"""(?:["'=]|Bearer |:(?={re.escape(secret)}@))({re.escape(secret)})(?!\w)"""
                 yield from (match.span(1) for match in re.finditer(as_value, text))
 
-    def _spans_of_forgotten(self, text: str) -> Iterator[tuple[int, int]]:
+    def _spans_of_marked(self, text: str) -> Iterator[tuple[int, int]]:
         for (length, key), marks in self._forgotten.items():
             for start in range(len(text) - length + 1):
                 if mark_of(text[start : start + length], key) in marks:
                     yield start, start + length
+
+    def _spans_of_forgotten(self, text: str) -> Iterator[tuple[int, int]]:
+        yield from self._spans_of_marked(text)
         # A mark knows only the whole value as it was, so whatever could be a part of it goes too.
         for match in _TOKEN_LIKE.finditer(text) if self._forgotten else ():
             if match.group() not in self._public():
@@ -150,14 +153,10 @@ class Redactor:
         """Whether it holds a secret, or a long part of one that is not public anyway."""
         if self.leaks(value):
             return True
-        texts = [each for each in _scalars(value) if isinstance(each, str)]
-        if any(
-            mark_of(text.strip(), key) in marks
-            for (_, key), marks in self._forgotten.items()
-            for text in texts
-        ):
+        text = "\0".join(each for each in _scalars(value) if isinstance(each, str))
+        if any(end - start >= _SHORTEST_LEAK for start, end in self._spans_of_marked(text)):
             return True
-        found = self._private_fragments.among("\0".join(texts))
+        found = self._private_fragments.among(text)
         return any(run not in public and run not in self._public() for run in found)
 
     def _is_leak(self, scalar: Json) -> bool:

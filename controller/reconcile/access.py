@@ -88,13 +88,12 @@ class Access:
         values = {ref: (await self._holding(ref)).text(ref.key) for ref in sorted(refs)}
         for ref, value in values.items():
             self.redactor.add(value)
-            await self.hide(ref)
+            await self._hide_used(ref)
         return reveal(sealed, values)
 
-    async def hide(self, ref: SecretRef) -> None:
-        """In this pass and in every later one."""
+    async def _hide_used(self, ref: SecretRef) -> None:
         if self._secrecy and is_name(ref.name):
-            self._secrecy.hide(ref, await self.secret(ref.name))
+            self._secrecy.hide_used(ref, await self.secret(ref.name))
 
     async def hide_all(self, refs: Set[SecretRef], connections: Iterable[str]) -> None:
         """What is missing or wrong is left for the step that needs it to report."""
@@ -104,7 +103,7 @@ class Access:
                 with suppress(Invalid):
                     refs |= (await seal_connection(connection.body["spec"], self._services.templates)).secrets
         for ref in sorted(refs):
-            await self.hide(ref)
+            await self._hide_used(ref)
 
     async def _holding(self, ref: SecretRef) -> Secret:
         secret = await self.secret(ref.name)

@@ -86,7 +86,7 @@ async def hide_stored(
     for key, stored in secret.data.items() if secret else ():
         value = stored.decode(errors="replace")
         if key in secret_outputs["data"] and _is_sensitive(secret_outputs["data"][key], value, outputs, ref):
-            await visit.access.hide(SecretRef(secret_outputs["name"], key))
+            visit.secrecy.hide(SecretRef(secret_outputs["name"], key), secret)
 
 
 async def lack_of_secret(visit: Visit, secret_outputs: SecretOutputs | None) -> str | None:
@@ -121,6 +121,8 @@ async def gather(
     for name, template in wanted.outputs.items():
         try:
             value = await _evaluated(wanted.judge, template, answer)
+            if size_of(value) > MAX_OUTPUT_BYTES:
+                raise Invalid(f"it is over {MAX_OUTPUT_BYTES // KIB} KiB")
             if redactor.leaks_part(value, public=str(wanted.ref)):
                 raise Invalid("it holds a secret value; put it in secretOutputs")
             values[name] = value

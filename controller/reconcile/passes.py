@@ -163,6 +163,8 @@ async def _check_connection_type(visit: Visit, verb: Action | Ensure) -> None:
         performer = actions.resource(name) if isinstance(verb, Ensure) else actions.effect(name)
         with at(name, "connection"):
             check_connection_type(connection, found.body["spec"], performer.connection_types)
+        with at(name):
+            performer.check_with(action, found.body["spec"])
 
 
 async def _prepare_for_write(visit: Visit) -> None:

@@ -56,7 +56,14 @@ class Secrecy:
     def recorded(self) -> set[SecretRef]:
         return {SecretRef(*name.split("/", 1)) for name in self._journal.header.secrets}
 
+    def hide_used(self, ref: SecretRef, secret: Secret | None) -> None:
+        """Of what the owner wrote itself, the step that wrote it knows best: a client id is no secret."""
+        is_ours = secret is not None and secret.is_made_for(self._journal.owner)
+        if not is_ours or "/".join(ref) in self._journal.header.secrets:
+            self.hide(ref, secret)
+
     def hide(self, ref: SecretRef, secret: Secret | None) -> None:
+        """In this pass and in every later one."""
         if (seen := (ref, secret.version if secret else None)) in self._hidden:
             return
         self._hidden.add(seen)
@@ -75,7 +82,9 @@ class Secrecy:
                 self.redactor.add_forgotten(mark, secret.uid if secret else "")
         if new := [mark for mark in current if mark not in recorded]:
             marks = {"/".join(ref): [*recorded, *new][-_MOST_VALUES * _MOST_MARKS_OF_A_VALUE :]}
-            self._journal.amend_with_next_write(secrets=self._journal.header.secrets | marks)
+            # One mark is worth a write, as it shows any later rotation. A rotation itself is not.
+            amend = self._journal.amend_with_next_write if recorded else self._journal.amend
+            amend(secrets=self._journal.header.secrets | marks)
 
 
 def named_in(steps: Json) -> tuple[set[SecretRef], set[str]]:

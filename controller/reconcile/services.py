@@ -9,6 +9,7 @@ from controller.actions.registry import Actions
 from controller.api.names import Owner
 from controller.cluster.client import Cluster
 from controller.cluster.dependencies import Dependencies
+from controller.connections.link import Link
 from controller.connections.links import Links
 from controller.expressions.templates import Templates
 from controller.reconcile.holders import Holders
@@ -44,6 +45,7 @@ class Services:
     key_scope: str = ""
     may_start: Callable[[], bool] = lambda: True  # false while draining
     may_send: Callable[[], bool] = lambda: True  # false without the Lease
+    check_read: Callable[[Link], None] = lambda link: None  # raises Withheld
     clock: Callable[[], float] = time.time
     random: Random = field(default_factory=SystemRandom)
 

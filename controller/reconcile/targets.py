@@ -59,6 +59,7 @@ class Target:
         effect = visit.services.actions.effect(call.effect)
         sealed = parse(effect.model, call.action)
         context = await visit.context(sealed, effect.connection_types, call.scope, call.service_account)
+        context = replace(context, has_secret_answers=call.has_secret_answers or bool(call.secret_outputs))
         refs = secret_refs(sealed)
         revealed = await visit.access.reveal(sealed, refs)
         protection = effect.guard(revealed, context)

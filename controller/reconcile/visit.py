@@ -15,7 +15,7 @@ from controller.api.base import JsonObject, Model, moment_of, seconds, timestamp
 from controller.api.budget import ANSWERS
 from controller.api.canonical import digest
 from controller.api.names import RECONCILE, Owner
-from controller.api.problems import Invalid, Waiting
+from controller.api.problems import Invalid, Waiting, Withheld
 from controller.api.receipt import Record, Run, Slot
 from controller.api.status import Phase, State
 from controller.cluster.dependencies import Dependency
@@ -32,7 +32,7 @@ from controller.reconcile.access import Access, Sharing
 from controller.reconcile.backlog import Backlog
 from controller.reconcile.journal import Journal
 from controller.reconcile.progress import ProgressTimer
-from controller.reconcile.reports import Report, label, outputs_of
+from controller.reconcile.reports import Proposal, Report, label, outputs_of
 from controller.reconcile.requests import Requests
 from controller.reconcile.secrecy import Secrecy, named_in
 from controller.reconcile.services import Services
@@ -73,8 +73,8 @@ class Visit:
         self.backlog = backlog
         self.read_only = read_only
         self.used: set[Dependency] = set()
-        secrecy = Secrecy(journal, services.recent_secrets, Redactor(lambda: self._public_text))
-        self.access = Access(services, self.owner.namespace, self.use, sharing, secrecy)
+        self.secrecy = Secrecy(journal, services.recent_secrets, Redactor(lambda: self._public_text))
+        self.access = Access(services, self.owner.namespace, self.use, sharing, self.secrecy)
         self.requests = Requests(subject, journal)
         self.progress = ProgressTimer()
         # Calls that were found in doubt and still are, by step and item.
@@ -204,6 +204,8 @@ class Visit:
     @asynccontextmanager
     async def reading(self, link: Link | None) -> AsyncIterator[None]:
         """`slot`, for a read. It may be slow, so an outcome that a crash would turn into doubt goes first."""
+        if link:
+            self.services.check_read(link)
         if self.backlog.would_leave_doubt:
             await self.commit()
         await self.journal.confirm_absence()
@@ -272,6 +274,8 @@ class Visit:
                 return await job()
         except Invalid as error:
             return Report(slot, State.PENDING, self.clean(str(error)), Phase.INVALID)
+        except Withheld as error:
+            return Report(slot, State.PENDING, str(error), proposal=Proposal("unknown"))
         except Waiting as error:
             return Report(slot, State.PENDING, str(error), again_at=error.until)
 

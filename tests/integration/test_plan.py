@@ -116,7 +116,9 @@ def test_the_clusters_secrets_go_only_where_the_cluster_or_the_user_says(
             files.append(secret(name, other="a-value-of-the-files"))
         refused = plan(*files, stack(name, step))
         assert not elsewhere.requests
-        assert refused.exit_code == 2 and "--trust-connections" in refused.stdout + refused.stderr
+        assert (
+            "known after apply" in refused.stdout and "--trust-connections" in refused.stdout + refused.stderr
+        )
         assert plan(*files, stack(name, step), options=["--trust-connections"]).exit_code == 1
         assert elsewhere.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"
 

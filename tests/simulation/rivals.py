@@ -54,14 +54,12 @@ class RivalStory:
         world = self.world
         ready = [each for each in self.stacks if world.status(each)["phase"] == "Ready"]
         phases = sorted(world.status(each)["phase"] for each in self.stacks)
-        world.expect(
-            phases == ["Conflict", "Ready"], f"one Stack holds a thing, and the other says so: {phases}"
-        )
         things = world.billing.things("customers" if self.has_chosen_id else "buckets").values()
         values = [thing["plan" if self.has_chosen_id else "size"] for thing in things]
         world.expect(
             values == [each["spec"]["inputs"]["value"] for each in ready], "Ready means it is as declared"
         )
+        world.expect(phases == ["Conflict", "Ready"], f"one holds the thing, and the other says so: {phases}")
         writes = len(world.billing.mutations)
         world.run(CALM)
         world.expect(len(world.billing.mutations) == writes, "two Stacks do not fight over a thing")

@@ -18,12 +18,12 @@ from tests.simulation.story import Story
 from tests.simulation.world import World
 
 
-def run_schedule(seed, verbose=False):
+def run_schedule(seed, verbose=False, story=None):
     """Raises BrokenPromise."""
     with World(seed, operators=0, verbose=verbose) as world:
         stories = {OperationStory: 55, InboxStory: 15, StackStory: 10, RivalStory: 10, LaneStory: 10}
-        [story] = world.random.choices(list(stories), list(stories.values()))
-        story(world).run()
+        [drawn] = world.random.choices(list(stories), list(stories.values()))
+        (story or drawn)(world).run()
 
 
 class OperationStory(Story):

@@ -3,10 +3,17 @@
 import pytest
 
 from controller.actions.sql import once
+from controller.cluster.clock import ServerClock
 from controller.cluster.objects import Object
 from controller.engine import guards, machine
 from controller.engine.events import Answered
-from tests.simulation.schedule import run_schedule
+from controller.reconcile import ordering
+from controller.reconcile.holders import Holders
+from controller.reconcile.lanes import Lanes
+from controller.reconcile.stopwatch import Stopwatch
+from tests.simulation.lanes import LaneStory
+from tests.simulation.rivals import RivalStory
+from tests.simulation.schedule import OperationStory, run_schedule
 from tests.simulation.world import BrokenPromise
 
 
@@ -56,18 +63,48 @@ def without_the_ledger_insert(monkeypatch):
     monkeypatch.setattr(once._LedgeredCall, "_claim", claim_nothing)
 
 
+def without_the_stopwatch(monkeypatch):
+    monkeypatch.setattr(Stopwatch, "elapsed", lambda *_: 1e6)
+
+
+def without_the_servers_clock(monkeypatch):
+    monkeypatch.setattr(ServerClock, "observe", lambda *_: None)
+
+
+def without_turns(monkeypatch):
+    monkeypatch.setattr(Lanes, "enter", lambda *_: True)
+
+
+def without_holding_the_lane_for_strays(monkeypatch):
+    monkeypatch.setattr(ordering, "wait_for_strays", lambda _: None)
+
+
+def without_holders(monkeypatch):
+    monkeypatch.setattr(Holders, "rivals", lambda *_: [])
+
+
 @pytest.mark.parametrize(
-    "sabotage",
-    [without_compare_and_swap, without_sticky_doubt, without_the_window_check, without_the_ledger_insert],
+    ("sabotage", "story"),
+    [
+        (without_compare_and_swap, OperationStory),
+        (without_sticky_doubt, OperationStory),
+        (without_the_window_check, OperationStory),
+        (without_the_ledger_insert, OperationStory),
+        pytest.param(without_the_stopwatch, OperationStory, marks=pytest.mark.slow),
+        pytest.param(without_the_servers_clock, OperationStory, marks=pytest.mark.slow),
+        (without_turns, LaneStory),
+        pytest.param(without_holding_the_lane_for_strays, LaneStory, marks=pytest.mark.slow),
+        (without_holders, RivalStory),
+    ],
 )
-def test_taking_out_a_safeguard_is_caught(sabotage, monkeypatch):
+def test_taking_out_a_safeguard_is_caught(sabotage, story, monkeypatch):
     sabotage(monkeypatch)
-    assert any(harms_the_target(seed) for seed in range(2000))
+    assert any(harms_the_target(seed, story) for seed in range(3000))
 
 
-def harms_the_target(seed):
+def harms_the_target(seed, story):
     try:
-        run_schedule(seed)
+        run_schedule(seed, story=story)
     except BrokenPromise as broken:
-        return "no effect twice" in str(broken) or "means it" in str(broken)
+        return any(harm in str(broken) for harm in ("no effect twice", "means it", "runs in order"))
     return False

@@ -64,6 +64,8 @@ def test_only_a_replay_speaks_for_earlier_attempts():
     assert not outcome_of(402, in_doubt=True).final
     assert outcome_of(402, REPLAYED, in_doubt=True).final
     assert outcome_of(200, REPLAYED).replayed
+    assert outcome_of(200, {"x-idempotency-replay": "True"}).replayed
+    assert not outcome_of(200, {"idempotent-replayed": "false"}).replayed
 
 
 def test_a_replayed_server_error_stays_unknown_and_only_a_lookup_can_help():

@@ -4,7 +4,13 @@ from dataclasses import replace
 from typing import ClassVar, Generic, TypeVar
 
 from controller.actions.http import polling
-from controller.actions.http.checks import check_judged, check_lookup, check_map, check_request
+from controller.actions.http.checks import (
+    check_judged,
+    check_key_is_promised,
+    check_lookup,
+    check_map,
+    check_request,
+)
 from controller.actions.http.encoding import carries_key, encode_body, with_key
 from controller.actions.http.finding import Match, look_up
 from controller.actions.http.judging import CannotTell, holds, lack_of_body
@@ -66,8 +72,9 @@ class RequestEffect(Effect[C], Generic[C]):
                 window, detail = seconds(idempotency.window), _key_placement(idempotency)
                 return Protection(guard=Guard.KEY, window=window, can_look=can_look, detail=detail)
         if call.guard == "Key":
-            lack = "the call has no map as its body" if idempotency else "its Connection has no idempotency"
-            raise Invalid(f"is Key, but {lack}", ("guard",))
+            raise Invalid(
+                "is Key, but its Connection has no idempotency that this call can carry", ("guard",)
+            )
         if call.guard is None and call.method in self.repeatable:
             return Protection(guard=Guard.METHOD, can_look=can_look)
         return Protection(guard=Guard(call.guard or ("Lookup" if can_look else "None")), can_look=can_look)
@@ -93,7 +100,7 @@ class RequestEffect(Effect[C], Generic[C]):
         rulings = await _rule(session, call, response)
         heading = f"{session.name(call.method, response.url)} answered {response.status}"
         is_quoted = rulings.retry or rulings.failed or not response.is_success
-        excerpt = response.excerpt(session.context.redactor) if is_quoted else ""
+        excerpt = session.excerpt(response) if is_quoted else ""
         outcome = classify(call, response, rulings, attempt.in_doubt, heading, excerpt)
         if not isinstance(outcome, Done):
             return outcome
@@ -136,6 +143,9 @@ class RequestEffect(Effect[C], Generic[C]):
 
 class CallEffect(RequestEffect[HttpCall]):
     model = HttpCall
+
+    def check_with(self, template: HttpCall, connection: JsonObject) -> None:
+        check_key_is_promised(template.guard, connection)
 
     def check(self, call: HttpCall) -> None:
         check_request(call.path, call.headers)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from controller.api.base import Json
+from controller.api.base import Json, JsonObject
 from controller.api.http import Judged, Lookup
 from controller.api.problems import Invalid, at
 from controller.connections.http import clean_headers
@@ -38,6 +38,11 @@ def check_judged(call: Judged) -> None:
         with at("poll"):
             check_conditions(doneWhen=call.poll.done_when, failedWhen=call.poll.failed_when)
             check_path(call.poll.path or "")
+
+
+def check_key_is_promised(guard: str | None, connection: JsonObject) -> None:
+    if guard == "Key" and "idempotency" not in connection["http"]:
+        raise Invalid("is Key, but its Connection has no idempotency", ("guard",))
 
 
 def check_lookup(lookup: Lookup | None) -> None:

@@ -67,8 +67,7 @@ async def look(session: Session, poll: Poll, handle: JsonObject) -> Accepted | D
         return await holds(session.context, field, condition, answer)
 
     if await says("poll.failedWhen", poll.failed_when):
-        excerpt = response.excerpt(session.context.redactor)
-        return Refused(f"poll.failedWhen is true: {excerpt}", final=True)
+        return Refused(f"poll.failedWhen is true: {session.excerpt(response)}", final=True)
     if await says("poll.doneWhen", poll.done_when):
         return Done(answer)
     session.require_body(response)

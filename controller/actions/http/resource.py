@@ -9,6 +9,7 @@ from controller.actions.http.change import CHANGE, HttpChange
 from controller.actions.http.checks import (
     check_conditions,
     check_judged,
+    check_key_is_promised,
     check_lookup,
     check_map,
     check_request,
@@ -115,6 +116,10 @@ class RestResource(Resource[HttpResource]):
                     check_secret_key(key)
         if spec.encoding == "Form":
             check_map("desired", spec.desired, "must be a map, to go with encoding: Form")
+
+    def check_with(self, template: HttpResource, connection: JsonObject) -> None:
+        with at("create"):
+            check_key_is_promised(template.create.guard if template.create else None, connection)
 
     def identity(self, spec: HttpResource) -> Json:
         # In `/hooks/${id}`, only the path that creates it may say which project it belongs to.

@@ -86,6 +86,11 @@ class Session:
                 hold.release(claim)
                 del self._pages[claim]
 
+    def excerpt(self, response: Response) -> str:
+        if self.context.has_secret_answers and response.text:
+            return "(not quoted, as the step has secretOutputs)"
+        return response.excerpt(self.context.redactor)
+
     def require_body(self, response: Response) -> None:
         """Raises CannotTell unless this answer to a GET is a good one."""
         if response.is_success and response.status != 206 and not response.unreadable:
@@ -101,6 +106,6 @@ class Session:
             )
         if response.redirected:
             heading += " after a redirect"
-        excerpt = response.excerpt(self.context.redactor)
+        excerpt = self.excerpt(response)
         lasting = response.status < 500 and not is_passing(response)
         raise CannotTell(f"{heading}: {excerpt}" if excerpt else heading, response.retry_after, lasting)

@@ -57,7 +57,7 @@ class EnsureSql(Resource[SqlResource]):
         return [[at.family, at.host, at.port, place, values]] if values else []
 
     def only_at_creation(self, spec: SqlResource) -> Json:
-        return _as_meant(spec, spec.create)
+        return [spec.role, _as_meant(spec, spec.create)]
 
     def upkeep(self, spec: SqlResource) -> Json:
         return _as_meant(spec, [*spec.update, *filter(None, [spec.matches])])

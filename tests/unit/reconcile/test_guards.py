@@ -60,7 +60,7 @@ def test_guard_lookup_looks_instead_of_trusting_the_key(world):
     ("guard", "cause"), [("Key", "has no idempotency"), ("Lookup", "there is no lookup")]
 )
 def test_a_guard_that_has_nothing_to_go_on_is_invalid(world, guard, cause):
-    order = run(world, mail(guard=guard))
+    order = run(world, once("charge"), mail(guard=guard))
     assert (world.status(order)["phase"], world.billing.requests) == ("Invalid", [])
     assert cause in world.status(order)["message"]
 

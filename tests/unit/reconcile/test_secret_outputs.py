@@ -40,7 +40,7 @@ def test_a_value_from_a_create_stays_out_of_later_errors(world, issuing):
     world.run(2)
     world.billing.scripted.insert(0, lambda request: (500, {"error": f"cannot load {TOKEN}"}))
     world.run(60)
-    assert "cannot load" in world.status(tenant)["message"]
+    assert "answered 500: (not quoted" in world.status(tenant)["message"]
     assert TOKEN not in all_that_is_shown(world)
 
 
