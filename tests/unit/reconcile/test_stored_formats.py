@@ -1,5 +1,6 @@
 """What version 1 stored must mean the same to every later release. Never edit the golden files."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -7,14 +8,18 @@ import pytest
 
 from controller.actions.sql.ledger import Entry
 from controller.api.canonical import digest
+from controller.api.inbox import InboxSpec
 from controller.api.names import Owner
 from controller.api.receipt import Kept, ReceiptSpec, Slot
 from controller.engine.keys import per_label, step_key
+from controller.inbox.message import Message
+from controller.inbox.order import place_of
 from tests.simulation.database import LedgerTable
 
 GOLDEN = Path(__file__).parents[2] / "golden"
 KEYS = json.loads((GOLDEN / "keys-1.json").read_text(encoding="utf-8"))
 STORED = json.loads((GOLDEN / "receipts-1.json").read_text(encoding="utf-8"))
+CLAIMS = json.loads((GOLDEN / "receipts-1-claims.json").read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("case", KEYS["keys"])
@@ -79,3 +84,20 @@ def test_a_receipt_from_a_later_release_is_left_alone(world):
     world.run(600)
     assert "cannot be read by this release" in world.status(order)["message"]
     assert (world.receipt(order)["spec"]["format"], world.billing.requests) == (2, [])
+
+
+def test_claims_creations_and_marks_are_derived_as_they_were_stored(world):
+    world.billing.collections = copy.deepcopy(CLAIMS["things"])
+    world.apply(CLAIMS["secret"], CLAIMS["receipt"])
+    assert world.api.get("Secret", "s")["metadata"]["uid"] == CLAIMS["secret"]["metadata"]["uid"]
+    world.apply(tenant := CLAIMS["owner"])
+    world.run(5)
+    assert (world.status(tenant)["phase"], world.billing.mutations) == ("Ready", [])
+    assert world.receipt(tenant)["spec"] == CLAIMS["receipt"]["spec"]
+
+
+def test_a_message_gets_the_stored_lane_and_version(world):
+    stored, templates = CLAIMS["place"], world.processes[0].services.templates
+    spec, message = InboxSpec.model_validate(stored["inbox"]), Message(json.dumps(stored["body"]).encode())
+    place = world.loop.run_until_complete(place_of("orders", spec, message, templates))
+    assert place.annotation() == stored["annotation"]
