@@ -141,6 +141,8 @@ def _answered(run: Run, event: Answered, now: float) -> Move:
             return run.but(state=State.STARTED if sticky else State.PENDING), Rest()
         case Refused() if sticky and not outcome.final:
             return runs.postponed(run, outcome.message, now).but(refusals=run.refusals + 1), Rest()
+        case Refused() if outcome.is_judged:
+            return runs.failed(run, outcome.message, now), Rest()
         case Refused():
             return runs.failed(runs.postponed(run, outcome.message, now), outcome.message, now), Rest()
         case Clash():

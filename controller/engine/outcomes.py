@@ -44,6 +44,7 @@ class Refused:
     message: str
     final: bool = False  # the refusal also speaks for every earlier attempt with this key
     replayed: bool = False  # as in Done
+    is_judged: bool = False  # by the step's own rule, which may call a thing that was made a failure
 
 
 @dataclass(frozen=True, slots=True)

@@ -114,8 +114,9 @@ def failed(run: Run, message: str, now: float, state: State = State.FAILED) -> R
 
 
 def was_refused_outright(run: Run) -> bool:
-    """Work that was accepted and then failed may have left something behind, and a person's word stands."""
-    return run.state is State.FAILED and run.poll_until is None and not run.resolved
+    """Only a refusal that left nothing behind is given a time to retry, and a person's word stands."""
+    is_retried = run.retry_at is not None and run.poll_until is None and not run.resolved
+    return run.state is State.FAILED and is_retried
 
 
 def declared_failed(run: Run, now: float) -> Run:

@@ -124,7 +124,7 @@ async def _held_by_another(visit: Visit, record: Record, thing: Thing) -> Holdin
         return None
     types = _resource_of(visit, record).connection_types
     link = await visit.access.link(thing.connection, types) if thing.connection else None
-    return await rivals.outranking(visit, ours, rivals.rivals_of(visit, ours, link), link)
+    return await rivals.outranking(visit, ours, rivals.rivals_of(visit, ours, link))
 
 
 def _resource_of(visit: Visit, record: Record) -> Resource[Any]:

@@ -117,13 +117,18 @@ async def gather(
         if _is_sensitive(template, secrets[name], wanted.outputs, wanted.ref):
             redactor.add(secrets[name])
 
-    values = dict(earlier.outputs)
+    values, lacks_a_secret = dict(earlier.outputs), bool(problems)
+    result = answer.get("result")
+    # A token often has its own id inside it.
+    public = str([wanted.ref, result.get("id") if isinstance(result, dict) else None])
     for name, template in wanted.outputs.items():
         try:
             value = await _evaluated(wanted.judge, template, answer)
             if size_of(value) > MAX_OUTPUT_BYTES:
                 raise Invalid(f"it is over {MAX_OUTPUT_BYTES // KIB} KiB")
-            if redactor.leaks_part(value, public=str(wanted.ref)):
+            if lacks_a_secret and isinstance(value, dict | list):
+                raise Invalid("it may hold the secret value that was not found")
+            if redactor.leaks_part(value, public):
                 raise Invalid("it holds a secret value; put it in secretOutputs")
             values[name] = value
         except Invalid as error:

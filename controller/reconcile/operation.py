@@ -59,9 +59,18 @@ async def take_up_edit(visit: Visit) -> Summary | None:
         return Summary(Phase.CONFLICT, message, stalled=True)
     if held := edit_waits(visit.unsettled.values()):
         return held
+    if dropped := _dropped_step(visit):
+        message = f"step {dropped} is done, and without it could never be undone. Put it back"
+        return Summary(Phase.CONFLICT, message, stalled=True)
     await _start_again(visit)
     visit.journal.amend(**visit.spec_hashes)
     return None
+
+
+def _dropped_step(visit: Visit) -> str | None:
+    names = {step.get(field) for step in visit.raw_spec["steps"] for field in ("name", "renamedFrom")}
+    standing = (each for each in visit.journal if records.has_effect(each) and not records.is_undone(each))
+    return next((record.step for record in standing if record.step not in names), None)
 
 
 def open_receipt(visit: Visit, spec: OperationSpec) -> None:

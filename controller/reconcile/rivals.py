@@ -64,13 +64,11 @@ def _login_of(link: Link) -> str:
     return digest([url.username, url.password, url.query, others])
 
 
-async def outranking(
-    visit: Visit, ours: Holding, rivals: Iterable[Holding], link: Link | None
-) -> Holding | None:
+async def outranking(visit: Visit, ours: Holding, rivals: Iterable[Holding]) -> Holding | None:
     """Of Stacks that have all recorded the thing as theirs, the one to which this one must give way."""
     for rival in () if ours.is_own else rivals:
         is_ahead = rival.is_seen and not rival.is_own and rival.rank > ours.rank
-        if is_ahead and await sees_the_same(visit, rival, link) and await still_exists(visit, rival):
+        if is_ahead and await still_exists(visit, rival):
             return rival
     return None
 

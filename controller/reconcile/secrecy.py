@@ -82,9 +82,7 @@ class Secrecy:
                 self.redactor.add_forgotten(mark, secret.uid if secret else "")
         if new := [mark for mark in current if mark not in recorded]:
             marks = {"/".join(ref): [*recorded, *new][-_MOST_VALUES * _MOST_MARKS_OF_A_VALUE :]}
-            # One mark is worth a write, as it shows any later rotation. A rotation itself is not.
-            amend = self._journal.amend_with_next_write if recorded else self._journal.amend
-            amend(secrets=self._journal.header.secrets | marks)
+            self._journal.amend(secrets=self._journal.header.secrets | marks)
 
 
 def named_in(steps: Json) -> tuple[set[SecretRef], set[str]]:

@@ -73,7 +73,9 @@ class Replica(Server):
     def _localised(self, argument: str) -> str:
         """Fills in variables as the kubelet does, and moves each declared port to a free one on loopback."""
         for variable in self.container["env"]:
-            if variable["valueFrom"] == {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}}:
+            if variable.get("valueFrom") == {
+                "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}
+            }:
                 argument = argument.replace(f"$({variable['name']})", self.home.name)
         if "=:" not in argument:
             return argument

@@ -86,7 +86,7 @@ class ChangeEffect(RequestEffect[HttpChange]):
         if call.purpose == "delete":
             return await self._delete(call, attempt, context)
         if call.merge:
-            found = await super().find(call.but(poll=None), attempt, context)
+            found = await self._find_again(call, attempt, context)
             if not isinstance(found, Done):
                 return NotYet("it went before its update" if isinstance(found, Absent) else found.message)
             call = _merged(call, found.answer["result"])
@@ -141,7 +141,7 @@ class ChangeEffect(RequestEffect[HttpChange]):
     async def _delete(self, call: HttpChange, attempt: Attempt, context: Context) -> Outcome:
         # Only DELETE promises that a second one is harmless.
         if call.method != "DELETE":
-            found = await super().find(call.but(poll=None), attempt, context)
+            found = await self._find_again(call, attempt, context)
             if isinstance(found, Absent):
                 return Done()
             if not isinstance(found, Done):
@@ -149,7 +149,14 @@ class ChangeEffect(RequestEffect[HttpChange]):
         outcome = await super().send(call, attempt, context)
         if isinstance(outcome, Refused | Unknown) and await self._is_gone(call, attempt, context):
             return Done()
+        status = outcome.answer.get("response", {}).get("status") if isinstance(outcome, Done) else None
+        # A mistyped path answers so too.
+        if status in (404, 410) and isinstance(await self._find_again(call, attempt, context), Done):
+            return NotYet(f"the delete answered {status}, but the resource is still there: check delete.path")
         return outcome
 
+    async def _find_again(self, call: HttpChange, attempt: Attempt, context: Context) -> Finding:
+        return await super().find(call.but(poll=None), attempt, context)
+
     async def _is_gone(self, call: HttpChange, attempt: Attempt, context: Context) -> bool:
-        return isinstance(await super().find(call.but(poll=None), attempt, context), Absent)
+        return isinstance(await self._find_again(call, attempt, context), Absent)

@@ -58,7 +58,7 @@ def classify(
         return NotYet(f"retryWhen is true: {quoted}", response.retry_after)
     if rulings.failed and (not (passing or inconclusive) or reads_status(call.failed_when or "")):
         final = response.is_replay and not inconclusive
-        return Refused(f"failedWhen is true: {quoted}", final, response.is_replay)
+        return Refused(f"failedWhen is true: {quoted}", final, response.is_replay, is_judged=True)
     if call.method == "DELETE" and status in GONE:
         return Done(response.variables(), replayed=response.is_replay)
     if response.is_success or status in call.expect:

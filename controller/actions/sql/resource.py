@@ -21,7 +21,7 @@ from controller.expressions.sealed import Ident, secret_refs
 _SETS_PASSWORD = re.compile(r"\b(PASSWORD|IDENTIFIED)\b", re.IGNORECASE)
 # Catalogs that show the same things from every database of a server.
 _SERVER_WIDE = {
-    **dict.fromkeys(("PG_ROLES", "PG_USER", "PG_AUTHID", "PG_SHADOW", "USER"), "role"),
+    **dict.fromkeys(("PG_ROLES", "PG_USER", "PG_AUTHID", "PG_SHADOW", "MYSQL.USER"), "role"),
     "PG_DATABASE": "database",
 }
 
@@ -171,11 +171,13 @@ def _sought(spec: SqlResource) -> tuple[str, list[str]]:
 
 
 def _first_table(words: list[str]) -> str:
-    """Without its schema, so that pg_roles and pg_catalog.pg_roles are one."""
+    """Without a schema that goes without saying, so that pg_roles and pg_catalog.pg_roles are one."""
     if "FROM" not in words:
         return ""
     name = words[words.index("FROM") + 1 :][:3]
-    return name[2] if name[1:2] == ["."] and len(name) == 3 else "".join(name[:1])
+    if name[1:2] != ["."]:
+        return "".join(name[:1])
+    return "".join(name[2:] if name[0] in ("PG_CATALOG", "PUBLIC") else name)
 
 
 def _compared_numbers(words: list[str]) -> set[str]:

@@ -43,7 +43,7 @@ async def _keep(look: Look, held: list[str], will_write: bool) -> Report | None:
     found = [rival for rival in found if will_write or rival.claimed_at]
     if visit.owner.kind == "Operation":
         ours = ours._replace(claimed_at=None, started_at=float("inf"))
-    rival = await rivals.outranking(visit, ours, found, link)
+    rival = await rivals.outranking(visit, ours, found)
     if rival is None or _is_vouched_for(look):
         return None
     if rival.claimed_at:

@@ -9,7 +9,7 @@ from controller.api.canonical import same
 from controller.api.problems import Invalid
 from controller.api.receipt import Creation, Intent, Kept, Record
 from controller.api.status import Phase, State
-from controller.engine import records
+from controller.engine import records, runs
 from controller.reconcile import keeping
 from controller.reconcile.ensure import adoption
 from controller.reconcile.ensure.absent import create
@@ -38,6 +38,7 @@ async def when_present(look: Look, present: Present) -> Report | None:
     if twin := _vanished_step_that_may_have_it(look, present):
         return _may_be_renamed(look, twin)
     look.claim()
+    _forget_refused_create(look)
     found, creation = adoption.strangers(look, present), await creation_of(look)
     if report := (
         await take_hold(look, is_present=True)
@@ -59,6 +60,15 @@ async def when_present(look: Look, present: Present) -> Report | None:
     if lack := await keeping.lack_of_secret(look.visit, keeper.resource.shown_once(look.spec)):
         return _without_its_secret(look, lack)
     return await _compare(look, present, creation)
+
+
+def _forget_refused_create(look: Look) -> None:
+    """It did not make this thing, and would take a `--done` for word that it did."""
+    keeper, run = look.keeper, look.keeper.record.run
+    if run and run.purpose == "create" and keeper.thing.next_part is None and runs.was_refused_outright(run):
+        # A new round, since a target may replay its refusal.
+        keeper.record = keeper.record.but(run=None, round=keeper.record.round + 1)
+        look.visit.journal.put(look.visit.journal[keeper.slot].but(run=None, round=keeper.record.round))
 
 
 def _without_its_secret(look: Look, lack: str) -> Report | None:
@@ -155,9 +165,9 @@ async def _take_in(look: Look, present: Present, found: list[str], creation: Cre
         what = listed([member for member in found if member]) or "it"
         message = f"step {label(keeper.slot)}: {what} was already there, and is now kept as declared"
         await look.visit.announce("Normal", "Adopted", look.visit.clean(message))
-    # What is recorded of the update stays until that has been sent.
-    upkeep = (keeper.record.creation or creation).upkeep
-    keeper.record = keeper.record.but(creation=creation.but(upkeep=upkeep))
+    # An edit that an update is to carry out is recorded once that has been sent.
+    if (keeper.record.creation or creation).upkeep == creation.upkeep:
+        keeper.record = keeper.record.but(creation=creation)
     missing = set(present.missing)
     thing = records.adopting(keeper.thing, (member for member in look.members if member not in missing))
     keeper.record = keeper.record.but(thing=thing.but(ref=present.ref, seen=True, missing_since=None))

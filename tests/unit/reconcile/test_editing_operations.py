@@ -66,3 +66,13 @@ def test_one_that_succeeded_is_not_edited_and_the_advice_says_what_would_repeat(
     status = run(world, once("multiply"), once("publish"), once("more"))
     assert (status["phase"], world.effects.refs) == ("Conflict", ["multiply", "publish"])
     assert "also those that it finished" in status["message"]
+
+
+def test_an_edit_may_not_drop_a_step_that_is_done(world):
+    world.apply(operation("order", once("charge", undo="None"), once("ship", amount="${steps.charge.di}")))
+    world.run(10)
+    world.billing.requests.clear()
+    world.apply(order := operation("order", once("ship")))
+    world.run(10)
+    assert (world.status(order)["phase"], world.billing.mutations) == ("Conflict", [])
+    assert "step charge is done" in world.status(order)["message"]

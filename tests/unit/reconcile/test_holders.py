@@ -195,3 +195,32 @@ def test_on_existing_stall_adopts_only_when_told(world, existing):
     world.resolve(team, "bucket", "done")
     world.run(600)
     assert phases(world, team) == ["Ready"]
+
+
+def test_a_stack_that_comes_back_gives_way_to_an_heir_with_another_token(world):
+    world.apply(connection("other", http={"url": "http://billing.test", "headers": {"Authorization": "t2"}}))
+    world.delete(apply(world, stack("team", bucket())))
+    world.run(5)
+    heir = apply(world, stack("heir", with_http(bucket(size=2), connection="other")))
+    world.billing.requests.clear()
+    team = apply(world, stack("team", bucket(deletionPolicy="Delete")), seconds=300)
+    assert phases(world, team, heir) == ["Conflict", "Ready"]
+    world.delete(team)
+    world.run(10)
+    assert world.billing.mutations == []
+
+
+def test_consent_to_adopt_is_not_taken_for_word_that_a_refused_create_happened(world):
+    world.apply({"kind": "Secret", "metadata": {"name": "s"}, "data": {"k": "b3Vycy1ub3c="}})
+    customers = world.billing.things("customers")
+    customers["x"] = {"id": "x", "email": "a@example.com", "password": "theirs"}
+    world.billing.scripted.append(lambda request: (409, {}) if request.method == "POST" else None)
+    desired = {"email": "a@example.com", "password": '${secret("s", "k")}'}
+    for lookup in (False, True):
+        step = customer(lookup=lookup, deletionPolicy="Delete")
+        team = apply(world, stack("team", with_http(step, desired=desired, writeOnly=["password"])))
+    world.resolve(team, "customer", "done")
+    world.run(60)
+    world.delete(team)
+    world.run(60)
+    assert customers["x"]["password"] == "ours-now"

@@ -143,3 +143,34 @@ def test_no_text_stands_for_an_unknown_id(world, text):
     team = apply(world, with_http(bucket(), query={"q": "${inputs.q}"}), inputs={"q": text})
     assert {(each.method, each.query["q"]) for each in world.billing.requests} == {("GET", text)}
     assert world.status(team)["phase"] == "Ready"
+
+
+@pytest.mark.parametrize("lookup", [True, False])
+def test_a_create_that_failed_when_rejects_is_not_repeated(world, lookup):
+    create = {"method": "POST", "path": "/customers", "failedWhen": "${result.failed}"}
+    team = apply(
+        world, with_http(customer(lookup=lookup), desired={"failed": True}, create=create), seconds=3600
+    )
+    assert (world.status(team)["phase"], len(world.billing.things("customers"))) == ("Failed", 1)
+
+
+def test_a_404_from_a_mistyped_delete_path_is_no_deletion(world):
+    team = apply(world, with_http(customer(deletionPolicy="Delete"), delete={"path": "/customer/${id}"}))
+    world.delete(team)
+    world.run(100)
+    assert len(world.billing.things("customers")) == 1
+    assert "check delete.path" in world.status(team)["message"]
+
+
+def test_a_step_may_go_back_to_a_thing_that_was_created_with_other_fields(world):
+    for name in "aba":
+        team = apply(world, with_http(bucket(called=name), create={"extra": {"label": name}}))
+    assert world.status(team)["phase"] == "Ready"
+
+
+def test_an_edit_is_not_taken_as_applied_while_its_update_is_refused(world):
+    apply(world, created_with(region="eu"))
+    world.billing.scripted.append(lambda request: (400, {}) if request.method == "PUT" else None)
+    apply(world, with_http(created_with(region="us"), update={"extra": {"move": "us"}}))
+    assert world.status(apply(world, created_with(region="us")))["phase"] == "Conflict"
+    assert world.status(apply(world, created_with(region="eu")))["phase"] == "Ready"

@@ -171,3 +171,44 @@ def test_a_client_id_stays_public_though_a_later_step_reads_it_from_the_secret(w
     world.apply(team := stack("team", client, sending(once("use"), "client"), interval="1s"))
     world.run(10)
     assert world.status(team)["phase"] == "Ready"
+
+
+def stored_of(world, owner):
+    return str([world.status(owner), world.receipt(owner)])
+
+
+def test_a_value_between_two_rotations_is_hidden_after_a_restart(world):
+    kept = bucket()
+    kept["ensure"]["http"]["headers"] = {"x": '${secret("s", "value")}'}
+    for value in ("the first value", "the second value"):
+        store(world, "s", value)
+        world.apply(stack("team", kept, interval="5s"))
+        world.run(60)
+    world.kill_operators()
+    store(world, "s", "the third value")
+    world.billing.scripted.append(
+        lambda r: (400, {"was": "the second value"}) if r.method == "POST" else None
+    )
+    world.apply(team := stack("team", kept, once("charge"), interval="5s"))
+    world.run(20)
+    assert "was" in world.status(team)["message"]
+    assert "the second value" not in stored_of(world, team)
+
+
+def test_a_typo_in_secret_outputs_does_not_let_the_token_into_outputs(world):
+    token = "Zx81kQ9mPl20aaB7ccDD"
+    world.billing.scripted.append(lambda request: (200, {"id": "1", "token": token}))
+    step = once("issue", secretOutputs={"name": "token", "data": {"v": "${result.tokn}"}})
+    world.apply(order := operation("order", step | {"outputs": {"all": "${result}"}}))
+    world.run(10)
+    assert world.status(order)["phase"] == "Invalid"
+    assert token not in stored_of(world, order)
+
+
+def test_an_id_stays_public_though_the_token_has_it_inside(world):
+    answer = {"id": "kZ4pQ7hT2CNTRL", "key": "auth-kZ4pQ7hT2CNTRL-9fJ2mQx8LwP0aVb3Ns6Yd1"}
+    world.billing.scripted.append(lambda request: (200, answer))
+    step = once("issue", secretOutputs={"name": "token", "data": {"v": "${result.key}"}})
+    world.apply(order := operation("order", step | {"outputs": {"id": "${result.id}"}}))
+    world.run(10)
+    assert world.status(order)["phase"] == "Succeeded"
