@@ -65,15 +65,21 @@ def _updated(spec: HttpResource) -> Json:
     return _body(spec.update or Write(), spec.desired)
 
 
+def _without_version(query: JsonObject) -> JsonObject:
+    return {name: value for name, value in query.items() if not _API_VERSION.fullmatch(name)}
+
+
 def _naming(spec: HttpResource) -> JsonObject:
-    return {name: value for name, value in spec.query.items() if not _API_VERSION.fullmatch(name)}
+    return _without_version(spec.query)
 
 
 def _dropped(spec: HttpResource, present: Present) -> list[str]:
     """A field that only repeats the resource's name is not lost: the path still says it."""
     names = {*map(unquote, spec.path.split("/")), *map(plain_text, spec.query.values())}
     left_out = undeclared(_updated(spec), present.answer.get("result"))
-    return sorted(field for field, value in left_out if plain_text(value) not in names)
+    return sorted(
+        field for field, value in left_out if isinstance(value, bool) or plain_text(value) not in names
+    )
 
 
 def _finder(spec: HttpResource, lookup: Lookup | None) -> JsonObject:
@@ -146,12 +152,13 @@ class RestResource(Resource[HttpResource]):
     def only_at_creation(self, spec: HttpResource) -> Json:
         if spec.create is None:
             return None
-        kept = {name for part in (spec.desired, _updated(spec)) for name, _ in leaves(part)}
-        return [[name, value] for name, value in leaves(_body(spec.create, None)) if name not in kept]
+        kept = [*leaves(spec.desired), *leaves(_updated(spec))]
+        sent = [*leaves(_body(spec.create, None)), *leaves(_without_version(spec.create.query or {}))]
+        return [[name, value] for name, value in sent if (name, value) not in kept]
 
     def upkeep(self, spec: HttpResource) -> Json:
-        compared = set() if spec.in_sync else {name for name, _ in leaves(spec.desired)}
-        return [[name, value] for name, value in leaves(_updated(spec)) if name not in compared]
+        compared = [] if spec.in_sync else list(leaves(spec.desired))
+        return [[name, value] for name, value in leaves(_updated(spec)) if (name, value) not in compared]
 
     def has_chosen_id(self, spec: HttpResource) -> bool:
         return has_unknown([spec.path, spec.query])

@@ -21,6 +21,19 @@ def strangers(look: Look, present: Present) -> list[str]:
     return sorted(unknown)
 
 
+def inherit(look: Look) -> None:
+    """A step under a new name or item key is bound by what is known of its thing."""
+    keeper, thing = look.keeper, look.keeper.thing
+    for old in () if thing.members else look.trail.vanished.values():
+        theirs = old.thing
+        is_at_same_place = theirs and theirs.target == look.target and theirs.id == thing.id
+        if not (theirs and is_at_same_place and theirs.is_named_by(thing.identity, thing.aliases)):
+            continue
+        if set(theirs.members) == set(look.members):
+            keeper.record = keeper.record.but(creation=old.creation)
+            keeper.note(is_untouched=theirs.is_untouched)
+
+
 def is_consented(look: Look) -> bool:
     return look.keeper.ensure.on_existing == "Adopt" or look.keeper.verdict == "done"
 

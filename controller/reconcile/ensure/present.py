@@ -39,6 +39,7 @@ async def when_present(look: Look, present: Present) -> Report | None:
         return _may_be_renamed(look, twin)
     look.claim()
     _forget_refused_create(look)
+    adoption.inherit(look)
     found, creation = adoption.strangers(look, present), await creation_of(look)
     if report := (
         await take_hold(look, is_present=True)

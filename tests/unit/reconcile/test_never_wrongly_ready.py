@@ -174,3 +174,21 @@ def test_an_edit_is_not_taken_as_applied_while_its_update_is_refused(world):
     apply(world, with_http(created_with(region="us"), update={"extra": {"move": "us"}}))
     assert world.status(apply(world, created_with(region="us")))["phase"] == "Conflict"
     assert world.status(apply(world, created_with(region="eu")))["phase"] == "Ready"
+
+
+@pytest.mark.parametrize(
+    "create",
+    [lambda value: {"query": {"region": value}}, lambda value: {"extra": {"template": {"size": value}}}],
+    ids=["query", "namesake of a desired field"],
+)
+def test_any_edit_that_only_a_create_sends_is_a_conflict(world, create):
+    apply(world, with_http(bucket(), create=create("small")))
+    team = apply(world, with_http(bucket(), create=create("large")))
+    assert world.status(team)["phase"] == "Conflict"
+
+
+def test_renaming_the_step_does_not_pass_off_an_edit_as_applied(world):
+    apply(world, created_with(region="eu"))
+    team = apply(world, created_with(region="us") | {"name": "renamed"})
+    assert world.status(team)["phase"] == "Conflict"
+    assert "applies only when the thing is created" in world.status(team)["message"]
