@@ -23,7 +23,7 @@ from controller.reconcile.visit import Visit, connection_of
 
 def without_thing(visit: Visit, record: Record) -> Record:
     """The step's next thing is another one, with new keys. Later `once` steps get to know."""
-    successor = records.next_round(record).but(thing=None, creation=None)
+    successor = records.next_round(record).but(thing=None)
     if record.thing is None or not record.thing.seen:
         return successor
     remakes = visit.journal.header.remakes + 1

@@ -156,7 +156,13 @@ async def test_an_update_may_add_fields_and_answer_with_a_new_id(client, api):
 
 @pytest.mark.parametrize(
     ("status", "state", "expected"),
-    [(204, "active", Done), (404, "active", Done), (400, "expired", Done), (400, "active", Refused)],
+    [
+        (204, "active", Done),
+        (404, "expired", Done),
+        (404, "active", NotYet),
+        (400, "expired", Done),
+        (400, "active", Refused),
+    ],
 )
 async def test_deleting_what_is_gone_is_done(client, api, status, state, expected):
     api.answer("DELETE /users/7", status)

@@ -65,7 +65,8 @@ def exercised(replica):
     home.patch("ConfigMap", "hello-config", {"data": {"greeting": "changed"}})
     home.wait("ConfigMap", "hello-config", lambda found: found["data"]["greeting"] == "Hello, world")
 
-    with Billing() as billing:
+    # With keys, a Receipt would stay for their window.
+    with Billing(honour_keys=False) as billing:
         keys = [
             {"name": key, "ensure": {"password": {"secret": "pair", "key": key}}, "deletionPolicy": "Delete"}
             for key in ("first", "second")

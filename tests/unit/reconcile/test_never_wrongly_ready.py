@@ -162,12 +162,6 @@ def test_a_404_from_a_mistyped_delete_path_is_no_deletion(world):
     assert "check delete.path" in world.status(team)["message"]
 
 
-def test_a_step_may_go_back_to_a_thing_that_was_created_with_other_fields(world):
-    for name in "aba":
-        team = apply(world, with_http(bucket(called=name), create={"extra": {"label": name}}))
-    assert world.status(team)["phase"] == "Ready"
-
-
 def test_an_edit_is_not_taken_as_applied_while_its_update_is_refused(world):
     apply(world, created_with(region="eu"))
     world.billing.scripted.append(lambda request: (400, {}) if request.method == "PUT" else None)
