@@ -128,6 +128,16 @@ class Change:
     drops: Sequence[str] = ()  # fields that are not declared
 
 
+@dataclass(frozen=True, slots=True)
+class Uncompared:
+    """Sealed parts of a spec whose edits no observation would reveal."""
+
+    only_at_creation: Sequence[Json] = ()
+    updatable: Sequence[Json] = ()  # those that an update sends too, or may stand for
+    upkeep: Json = None  # what shapes an update, so that editing it calls for one
+    replaced: Sequence[str] = ()  # fields that an update clears once they are no longer declared
+
+
 class Resource(ABC, Generic[M]):
     """Something that is kept true. An exception that escapes `observe` counts as Unavailable."""
 
@@ -165,13 +175,12 @@ class Resource(ABC, Generic[M]):
         """With a chosen id: what finds the thing while its id is not known."""
         return None
 
-    def only_at_creation(self, spec: M) -> Json:
-        """Sealed values that `create` applies and that nothing compares or updates afterwards."""
+    def login(self, spec: M) -> Json:
+        """Sealed values of the step's own that may choose an account, as a Connection's credentials do."""
         return None
 
-    def upkeep(self, spec: M) -> Json:
-        """Sealed values that shape an update but are not compared, so that editing them calls for one."""
-        return None
+    def uncompared(self, spec: M) -> Uncompared:
+        return Uncompared()
 
     def has_chosen_id(self, spec: M) -> bool:
         """Whether only `ref["id"]`, which the target chooses, tells apart things of one identity."""

@@ -33,6 +33,8 @@ LANE_LABEL = f"{GROUP}/lane"
 FINALIZER = f"{GROUP}/cleanup"
 # Annotation on a Secret that the operator made: "<Kind>/<name>" of the owner it was made for.
 MADE_FOR = f"{GROUP}/made-for"
+# Annotation on such a Secret: for each key that is shown only once, the run and the expression that gave it.
+SOURCES = f"{GROUP}/sources"
 
 OwnerKind = Literal["Stack", "Operation"]
 _LONGEST_NAME = 253

@@ -20,6 +20,8 @@ class Place(Stored):
     version: Decimal | None = None
     scale: str = ""
     """A hash of the expression that gave the version. Versions from another cannot be compared with it."""
+    is_retried: bool = False
+    """Whether it has been a dead letter, so that having begun once gives it no precedence."""
 
     def annotation(self) -> str:
         return canonical(self.wire())

@@ -34,6 +34,8 @@ class Call(Stored):
     """The expressions for the step's outputs."""
     secret_outputs: JsonObject | None = None
     """The Secret to write and the expressions for its keys."""
+    secret_recipes: dict[str, str] = Field(default_factory=dict)
+    """For each of those keys, a hash of its expression and of the values that it refers to."""
     members: list[str] = Field(default_factory=list)
     """The rows that a deletion covers."""
     has_secret_answers: bool = False
@@ -154,6 +156,8 @@ class Thing(Stored):
     """Hashes of other fields, any of which shows that it is the same thing."""
     addresses: list[str] = Field(default_factory=list)
     """Hashes by which another Stack would name it, whatever its Connection."""
+    login: str = ""
+    """A hash of the step's own headers, which may choose an account."""
     claimed_at: Moment | None = None
     """When the step last took up members that no other Stack held."""
     is_own: bool = False
@@ -221,16 +225,18 @@ class Thing(Stored):
 
 
 class Creation(Stored):
-    """Hashes of what only a create applies, to notice an edit that comes too late for it."""
+    """Hashes of what an `ensure` step sends and cannot compare, to notice an edit of it."""
 
     fields: str = ""
-    """Of those fields."""
-    secrets: str = ""
-    """Of the secret values in them."""
-    secret_uids: str = ""
-    """Of the uids that `secrets` is keyed with. A restore changes them."""
+    """Of each value that only a create applies, joined."""
+    secrets: dict[str, str] = Field(default_factory=dict)
+    """Of each secret among those, by `name/key`, after one of the Secret's uid that it is keyed with."""
+    owner: str = ""
+    """Of the owner's uid, if there are such secrets. A restore changes it along with theirs."""
     upkeep: str = ""
     """Of what an update sends besides the fields that are compared."""
+    replaced: str = ""
+    """Of the path of each field that a PUT declares, joined."""
 
 
 class Slot(NamedTuple):
@@ -259,6 +265,8 @@ class Record(Stored):
     """Part of the key. A step that starts over gets the next round."""
     is_wanted: bool = False
     """Whether a person has asked for this value of `per` to be sent, even once the step has another."""
+    is_pinned: bool = False
+    """Whether an `ensure` step was done when its Operation was edited, and so must keep to its thing."""
     is_own_step: bool = False
     """Whether a person has said that this is not a renamed step, though it does what one did."""
     run: Run | None = None

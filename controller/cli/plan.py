@@ -89,6 +89,9 @@ class _NoDependencies:
     def keep_only(self, owner: Owner, dependencies: Set[Dependency]) -> None:
         pass
 
+    def wake(self, owner: Owner) -> None:
+        pass
+
 
 @dataclass(frozen=True)
 class _Planner:

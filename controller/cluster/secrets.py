@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter, ValidationError
 
 from controller.api.base import JsonObject, ObjectName
-from controller.api.names import MADE_FOR, Owner
+from controller.api.canonical import canonical
+from controller.api.names import MADE_FOR, SOURCES, Owner
 from controller.api.problems import Invalid, Waiting
 from controller.cluster.client import MERGE_PATCH, OPERATOR, Cluster, Rejected, path_of
 
 _NAME = TypeAdapter(ObjectName)
+_SOURCES = TypeAdapter(dict[str, str])
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,7 @@ class Secret:
     version: str
     made_for: str | None
     data: Mapping[str, bytes] = field(repr=False)
+    sources: Mapping[str, str] = field(default_factory=dict)
 
     def text(self, key: str) -> str:
         try:
@@ -76,18 +79,27 @@ def secret_from(body: JsonObject) -> Secret:
         version=metadata["resourceVersion"],
         made_for=metadata.get("annotations", {}).get(MADE_FOR),
         data={key: base64.b64decode(value) for key, value in (body.get("data") or {}).items()},
+        sources=_sources_in(metadata.get("annotations", {})),
     )
 
 
-def _new_secret(owner: Owner, name: str, data: Mapping[str, str]) -> JsonObject:
+def _sources_in(annotations: JsonObject) -> dict[str, str]:
+    try:
+        return _SOURCES.validate_json(annotations.get(SOURCES, "{}"))
+    except ValidationError:
+        return {}
+
+
+def _new_secret(owner: Owner, name: str, data: Mapping[str, str], sources: Mapping[str, str]) -> JsonObject:
     # No owner reference: it may hold the only copy of a credential.
-    metadata = {"name": name, "annotations": {MADE_FOR: _maker(owner)}}
+    annotations = {MADE_FOR: _maker(owner)} | ({SOURCES: canonical(sources)} if sources else {})
+    metadata = {"name": name, "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
 
 
 async def try_creating_secret(cluster: Cluster, owner: Owner, name: str) -> None:
     """A dry run. Raises Waiting if a quota or an admission rule stands in the way."""
-    path, body = path_of("Secret", owner.namespace), _new_secret(owner, name, {})
+    path, body = path_of("Secret", owner.namespace), _new_secret(owner, name, {}, {})
     try:
         await cluster.request(OPERATOR, "POST", path, body=body, query={"dryRun": "All"})
     except Rejected as error:
@@ -100,16 +112,25 @@ async def try_creating_secret(cluster: Cluster, owner: Owner, name: str) -> None
 
 
 async def write_secret(
-    cluster: Cluster, owner: Owner, name: str, values: Mapping[str, str], current: Secret | None
+    cluster: Cluster,
+    owner: Owner,
+    name: str,
+    values: Mapping[str, str],
+    current: Secret | None,
+    sources: Mapping[str, str] | None = None,
 ) -> None:
     """Set these keys, provided the Secret is still as `current` shows it; otherwise Rejected with 409."""
     data = {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}
     if current is None:
-        body = _new_secret(owner, name, data)
+        body = _new_secret(owner, name, data, sources or {})
         await cluster.request(OPERATOR, "POST", path_of("Secret", owner.namespace), body=body)
         return
     current.check_made_for(owner)
-    if any(current.data.get(key) != value.encode() for key, value in values.items()):
-        patch = {"metadata": {"resourceVersion": current.version}, "data": data}
+    noted = {key: source for key, source in current.sources.items() if key not in values} | dict(
+        sources or {}
+    )
+    if noted != current.sources or any(current.data.get(key) != values[key].encode() for key in values):
+        annotations = {SOURCES: canonical(noted) if noted else None}
+        patch = {"metadata": {"resourceVersion": current.version, "annotations": annotations}, "data": data}
         path = path_of("Secret", owner.namespace, name)
         await cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)

@@ -119,14 +119,20 @@ def released(thing: Thing) -> Thing:
 
 def held_members(record: Record) -> list[str]:
     """What other Stacks must leave alone, which includes what a call under way may be making."""
+    return [] if record.thing and record.thing.is_released else had_members(record)
+
+
+def had_members(record: Record) -> list[str]:
     thing, run = record.thing, record.run
-    if thing is None or thing.is_released:
+    if thing is None:
         return []
     return _union(thing.members, run.intent.members if run and run.intent and run.unsettled else ())
 
 
 def next_round(record: Record) -> Record:
-    return record.but(round=record.round + 1, run=None, undo=None, undo_waived=False, outputs=None)
+    return record.but(
+        round=record.round + 1, run=None, undo=None, undo_waived=False, is_pinned=False, outputs=None
+    )
 
 
 def next_undo_round(record: Record) -> Record:
@@ -169,6 +175,10 @@ def is_finished(record: Record) -> bool:
 def has_effect(record: Record) -> bool:
     """Whether an undo has something to reverse. A thing may be made and never become ready."""
     return is_finished(record) or (record.thing is not None and bool(record.thing.made))
+
+
+def is_standing(record: Record) -> bool:
+    return has_effect(record) and not is_undone(record)
 
 
 def is_undone(record: Record) -> bool:

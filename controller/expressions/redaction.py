@@ -134,6 +134,11 @@ class Redactor:
         for match in _TOKEN_LIKE.finditer(text) if self._forgotten else ():
             if match.group() not in self._public():
                 yield match.span()
+        # And if its key has gone with its Secret, only its length is left to go by.
+        for length in {length for length, _ in self._forgotten if length >= _FRAGMENT}:
+            for match in re.finditer(rf"""(?<![\w-])(?=([^\s"']{{{length}}})(?![\w-]))""", text):
+                if match.group(1) not in self._public():
+                    yield match.span(1)
 
     def redact_value(self, value: Json) -> Json:
         if isinstance(value, str):

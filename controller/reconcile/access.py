@@ -85,7 +85,7 @@ class Access:
     async def reveal(self, sealed: M, refs: Set[SecretRef] | None = None) -> M:
         """`refs` are its secrets, if the caller has them at hand."""
         refs = secret_refs(sealed) if refs is None else refs
-        values = {ref: (await self._holding(ref)).text(ref.key) for ref in sorted(refs)}
+        values = {ref: (await self.holding(ref)).text(ref.key) for ref in sorted(refs)}
         for ref, value in values.items():
             self.redactor.add(value)
             await self._hide_used(ref)
@@ -105,7 +105,7 @@ class Access:
         for ref in sorted(refs):
             await self._hide_used(ref)
 
-    async def _holding(self, ref: SecretRef) -> Secret:
+    async def holding(self, ref: SecretRef) -> Secret:
         secret = await self.secret(ref.name)
         if secret is None:
             raise Waiting(f"waiting for Secret {ref.name} in namespace {self._namespace}")
@@ -120,7 +120,7 @@ class Access:
         """
         marks = []
         for ref in sorted(secret_refs(sealed) if refs is None else refs):
-            secret = await self._holding(ref)
+            secret = await self.holding(ref)
             marks.append(hmac.digest(secret.uid.encode(), secret.data[ref.key], "sha256").hex())
         return digest([sealed, marks])
 

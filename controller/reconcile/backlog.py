@@ -19,6 +19,7 @@ from controller.reconcile.journal import Journal
 class SecretValues:
     name: str
     values: dict[str, str] = field(repr=False)
+    sources: dict[str, str]
 
 
 @dataclass(eq=False, slots=True)

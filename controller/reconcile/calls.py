@@ -128,7 +128,7 @@ class Driver:
             kept = outcome.kept if isinstance(outcome, Done) else None
             if kept is None:
                 wanted = self._target.wanted(
-                    outcome.ref if isinstance(outcome, Done) else outcome.handle.get("ref")
+                    self.run, outcome.ref if isinstance(outcome, Done) else outcome.handle.get("ref")
                 )
                 kept, answer.unstored = await keeping.gather(visit, wanted, outcome.answer)
             # The response itself is let go here: it is never stored, and may be large.
@@ -157,7 +157,7 @@ class Driver:
     async def _kept_from(self, heard: Outcome | Finding) -> Kept:
         if not isinstance(heard, Done):
             return self.run.kept
-        wanted = self._target.wanted(heard.ref)
+        wanted = self._target.wanted(self.run, heard.ref)
         return self._with(
             heard, heard.kept or await keeping.keep(self._visit, wanted, heard.answer, self.run.kept)
         )

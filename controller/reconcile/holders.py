@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 from pydantic import ValidationError
 
 from controller.api.base import Json, JsonObject
@@ -31,10 +31,12 @@ class Holding(NamedTuple):
     members: tuple[str, ...]
     id: Json
     connection: str | None
+    login: str
     claimed_at: float | None
     started_at: float
     is_seen: bool
     is_own: bool
+    is_released: bool
 
     @classmethod
     def of(cls, owner: Owner, record: Record, members: Iterable[str]) -> "Holding":
@@ -47,10 +49,12 @@ class Holding(NamedTuple):
             tuple(members),
             thing.id if thing.birthplace else None,
             thing.connection,
+            thing.login,
             thing.claimed_at,
             thing.started_at,
             thing.seen,
             thing.is_own,
+            thing.is_released,
         )
 
     @property
@@ -75,11 +79,13 @@ class Holders:
         self._recorded: dict[Owner, tuple[tuple[str, int], list[Holding]]] = {}
         self._reserved: dict[Owner, list[Holding]] = {}
         self._by_address: defaultdict[int, list[Holding]] = defaultdict(list)
+        # By holder and step: who has asked it to look at its thing, and whether it has seen it since.
+        self._asked: LRUCache[tuple[Owner, str], dict[tuple[Owner, str], bool]] = LRUCache(10_000)
         self._loading = asyncio.Lock()
         self._is_loaded = False
 
     def clear(self) -> None:
-        for index in (self._recorded, self._reserved, self._by_address):
+        for index in (self._recorded, self._reserved, self._by_address, self._asked):
             index.clear()
 
     def notice(self, receipt: JsonObject, is_deleted: bool = False) -> None:
@@ -112,7 +118,35 @@ class Holders:
             self.notice(receipt)
         self._unlist(self._reserved.pop(owner, []))
 
+    def yet_to_see(self, holders: list[Holding], asker: Holding) -> list[Holding]:
+        """Those that have not seen their things since they were asked. Once all have, that is forgotten."""
+        key, asked = (
+            (asker.owner, asker.step),
+            [self._asked.setdefault((h.owner, h.step), {}) for h in holders],
+        )
+        silent = [
+            each for each, askers in zip(holders, asked, strict=True) if not askers.setdefault(key, False)
+        ]
+        for askers in () if silent else asked:
+            askers.pop(key, None)
+        return silent
+
+    def saw(self, owner: Owner, step: str) -> None:
+        askers = self._asked.get((owner, step), {})
+        askers.update(dict.fromkeys(askers, True))
+
     def rivals(self, ours: Holding) -> list[Holding]:
+        return [each for each in self._of_same_thing(ours) if not each.is_released]
+
+    def was_taken_meanwhile(self, ours: Holding) -> bool:
+        """Whether another Stack has had the thing since this one took it up."""
+        others = () if ours.is_own else self._of_same_thing(ours)
+        return any(
+            each.is_seen and not each.is_own and (each.claimed_at or 0) > (ours.claimed_at or 0)
+            for each in others
+        )
+
+    def _of_same_thing(self, ours: Holding) -> list[Holding]:
         found = {id(each): each for address in ours.addresses for each in self._by_address.get(address, ())}
         return [
             each
@@ -151,4 +185,4 @@ def _holdings_in(owner: Owner, receipt: JsonObject) -> list[Holding]:
         ensured = [Record.model_validate(each) for each in receipt.get("records", ()) if "thing" in each]
     except ValidationError:
         return []  # its Stack is Invalid, and says why
-    return [Holding.of(owner, each, members) for each in ensured if (members := records.held_members(each))]
+    return [Holding.of(owner, each, members) for each in ensured if (members := records.had_members(each))]

@@ -1,11 +1,12 @@
 """What is kept of an answer: the declared outputs for the Receipt, the sensitive ones for a Secret."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from controller.api.base import Json, JsonObject, Model
-from controller.api.canonical import plain_text, size_of
+from controller.api.canonical import canonical, plain_text, size_of
 from controller.api.common import SecretOutputs
 from controller.api.limits import KIB, MAX_OUTPUT_BYTES
 from controller.api.marks import Render
@@ -16,8 +17,9 @@ from controller.cluster.client import Cluster, Rejected
 from controller.cluster.secrets import Secret, read_secret, try_creating_secret, write_secret
 from controller.expressions.evaluator import Scope
 from controller.expressions.judge import Judge
-from controller.expressions.sealed import SecretRef, has_unknown
+from controller.expressions.sealed import SecretRef
 from controller.reconcile.backlog import Answer, SecretValues
+from controller.reconcile.shown_once import recipes_of
 from controller.reconcile.visit import Visit
 
 _TRIES = 5
@@ -36,6 +38,7 @@ class Wanted:
     outputs: JsonObject
     secret_outputs: JsonObject | None
     ref: JsonObject | None = None  # is stored in any case
+    sources: Mapping[str, str] = field(default_factory=dict)  # by Secret key
 
 
 async def recorded_call(
@@ -56,6 +59,7 @@ async def recorded_call(
         scope=await visit.services.templates.capture(judged, scope),
         outputs=outputs or {},
         secret_outputs=secret_outputs.wire() if secret_outputs else None,
+        secret_recipes=await recipes_of(visit, secret_outputs, scope),
         has_secret_answers=has_secret_answers,
     )
 
@@ -89,17 +93,6 @@ async def hide_stored(
             visit.secrecy.hide(SecretRef(secret_outputs["name"], key), secret)
 
 
-async def lack_of_secret(visit: Visit, secret_outputs: SecretOutputs | None) -> str | None:
-    """What is missing of a Secret that a step declares and has had its one chance to write."""
-    if secret_outputs is None or has_unknown(secret_outputs.name):
-        return None
-    secret = await visit.access.secret(secret_outputs.name)
-    if secret is None:
-        return f"its Secret {secret_outputs.name} is missing"
-    lacking = sorted(secret_outputs.data.keys() - secret.data.keys())
-    return f"its Secret {secret.name} has no {', '.join(lacking)}" if lacking else None
-
-
 async def gather(
     visit: Visit, wanted: Wanted, answer: JsonObject, earlier: Kept = NOTHING_KEPT
 ) -> tuple[Kept, SecretValues | None]:
@@ -128,7 +121,7 @@ async def gather(
                 raise Invalid(f"it is over {MAX_OUTPUT_BYTES // KIB} KiB")
             if lacks_a_secret and isinstance(value, dict | list):
                 raise Invalid("it may hold the secret value that was not found")
-            if redactor.leaks_part(value, public):
+            if redactor.leaks_part(value, public) and not _is_in_spec(visit, value):
                 raise Invalid("it holds a secret value; put it in secretOutputs")
             values[name] = value
         except Invalid as error:
@@ -142,7 +135,13 @@ async def gather(
     kept = Kept(outputs=values, secret_keys=sorted(secrets), problem=problem)
     if not (wanted.secret_outputs and secrets):
         return kept, None
-    return kept, SecretValues(wanted.secret_outputs["name"], secrets)
+    sources = {key: source for key, source in wanted.sources.items() if key in secrets}
+    return kept, SecretValues(wanted.secret_outputs["name"], secrets, sources)
+
+
+def _is_in_spec(visit: Visit, value: Json) -> bool:
+    """A Secret often holds a user or database name that the manifest spells out too."""
+    return isinstance(value, str) and canonical(value) in canonical(visit.raw_spec)
 
 
 async def _evaluated(judge: Judge, template: Json, answer: JsonObject) -> Json:
@@ -171,7 +170,7 @@ async def _store(cluster: Cluster, owner: Owner, secret: SecretValues, kept: Kep
     for tries_left in reversed(range(_TRIES)):
         try:
             current = await read_secret(cluster, owner.namespace, secret.name)
-            await write_secret(cluster, owner, secret.name, secret.values, current)
+            await write_secret(cluster, owner, secret.name, secret.values, current, secret.sources)
             break
         except Invalid as error:
             return kept.but(problem=f"secretOutputs could not be stored: {error}")

@@ -12,7 +12,9 @@ from typing import NamedTuple
 from controller.api.base import JsonObject
 from controller.api.names import Owner
 from controller.api.place import Place
+from controller.api.receipt import Record
 from controller.api.status import Phase
+from controller.engine import records
 from controller.reconcile import history
 
 Lane = tuple[str, str]  # its namespace and hash
@@ -50,21 +52,21 @@ class Lanes:
         before = self._turn(lane)
         if operation and place and not history.has_ended(operation):
             self._unfinished[lane][owner] = _Rank(
-                not history.has_started(operation), place.position, owner.name
+                place.is_retried or not history.has_started(operation), place.position, owner.name
             )
             self._lane_of[owner] = lane
         else:
             self._leave(owner, lane)
             if operation and place and operation["status"]["phase"] == Phase.SUCCEEDED:
-                self._has_run(owner, place)
+                self.has_run(owner, place)
         return turn[0] if (turn := self._turn(lane)) and turn != before else None
 
     def notice_receipt(self, owner: Owner, receipt: JsonObject, is_deleted: bool) -> None:
         if (place := Place.read(receipt.get("place"))) is None:
             return
         key = (owner.namespace, place.lane), place.scale
-        if not is_deleted and receipt.get("end", {}).get("phase") == Phase.SUCCEEDED:
-            self._has_run(owner, place)
+        if not is_deleted and _has_left_effects(receipt):
+            self.has_run(owner, place)
         elif is_deleted and key in self._highest and self._highest[key].owner == owner:
             del self._highest[key]
 
@@ -102,9 +104,16 @@ class Lanes:
         if self._entered.get(lane) == owner:
             del self._entered[lane]
 
-    def _has_run(self, owner: Owner, place: Place) -> None:
+    def has_run(self, owner: Owner, place: Place) -> None:
         key = (owner.namespace, place.lane), place.scale
         if place.version is not None and (
             key not in self._highest or place.version >= self._highest[key].version
         ):
             self._highest[key] = _Highest(place.version, owner)
+
+
+def _has_left_effects(receipt: JsonObject) -> bool:
+    if "end" not in receipt:
+        return False
+    stored = (Record.model_validate(record) for record in receipt.get("records", ()))
+    return receipt["end"]["phase"] == Phase.SUCCEEDED or any(map(records.is_standing, stored))

@@ -13,7 +13,7 @@ from controller.engine.machine import advance
 from controller.engine.outcomes import Absent, Unavailable
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.sealed import effect_fields, has_unknown
-from controller.reconcile import earlier_values, keeping
+from controller.reconcile import earlier_values, keeping, shown_once
 from controller.reconcile.calls import perform
 from controller.reconcile.reports import Proposal, Report, advice, label, of_run, renamed_conflict
 from controller.reconcile.targets import Target
@@ -74,16 +74,23 @@ class _OnceTurn:
             return report
         self._record = visit.journal[report.slot]
         assert self._record.run is not None
-        scope = self._turn.scope_at(self._record.run.started_at)
+        scope = self._turn.scope_at(started_at := self._record.run.started_at)
         secret_outputs = await render_secret_outputs(visit.services.templates, self._turn.step, scope)
-        if (lack := await keeping.lack_of_secret(visit, secret_outputs)) is None:
+        flaw = await shown_once.flaw_of(
+            visit,
+            secret_outputs,
+            scope,
+            started_at,
+            is_vouched_for=bool(secret_outputs and visit.requests.take(self._record, "done")),
+            ignores_edits=self._once.on_change == "Ignore",
+        )
+        if flaw is None:
             return report
         if visit.requests.take(self._record, "retry"):
             return await self._start_next_round()
-        fix = advice(visit.owner, report.slot, "--retry (run the step again, for a new one)")
-        return Report(
-            report.slot, State.CONFLICT, f"done, but {lack}. Put it there, or: {fix}", Phase.CONFLICT
-        )
+        options = "--done (you have put the value there) | --retry (run the step again, for a new one)"
+        message = f"done, but {flaw}: {advice(visit.owner, report.slot, options)}"
+        return Report(report.slot, State.CONFLICT, message, Phase.CONFLICT)
 
     async def _take(self) -> Report:
         visit, record, run = self._visit, self._record, self._record.run

@@ -62,6 +62,9 @@ async def take_up_edit(visit: Visit) -> Summary | None:
     if dropped := _dropped_step(visit):
         message = f"step {dropped} is done, and without it could never be undone. Put it back"
         return Summary(Phase.CONFLICT, message, stalled=True)
+    for record in visit.journal:
+        if record.thing and records.is_finished(record) and not records.is_undone(record):
+            visit.journal.put(record.but(is_pinned=True))
     await _start_again(visit)
     visit.journal.amend(**visit.spec_hashes)
     return None
@@ -69,7 +72,7 @@ async def take_up_edit(visit: Visit) -> Summary | None:
 
 def _dropped_step(visit: Visit) -> str | None:
     names = {step.get(field) for step in visit.raw_spec["steps"] for field in ("name", "renamedFrom")}
-    standing = (each for each in visit.journal if records.has_effect(each) and not records.is_undone(each))
+    standing = filter(records.is_standing, visit.journal)
     return next((record.step for record in standing if record.step not in names), None)
 
 
@@ -105,6 +108,7 @@ async def run_to_end(visit: Visit, spec: OperationSpec) -> Summary:
         if holding := ordering.wait_for_strays(visit):
             return replace(holding, phase=Phase.UNDOING)
         journal.amend(end=End(phase=Phase.FAILED, at=visit.now))
+        ordering.note_failure(visit)
     return _ended(visit)
 
 

@@ -5,6 +5,7 @@ from controller.api.names import LANE_LABEL, PLACE
 from controller.api.place import Place, position_at
 from controller.api.receipt import End
 from controller.api.status import Phase
+from controller.engine import records
 from controller.reconcile.reports import Summary
 from controller.reconcile.visit import Visit
 
@@ -36,9 +37,16 @@ def wait_for_strays(visit: Visit) -> Summary | None:
     return Summary(Phase.RUNNING, message, again_at=until)
 
 
+def note_failure(visit: Visit) -> None:
+    """Before the lane moves on: a version that failed half-way has still left its mark."""
+    place = Place.of(visit.subject.body)
+    if place and not visit.read_only and any(map(records.is_standing, visit.journal)):
+        visit.services.lanes.has_run(visit.owner, place)
+
+
 async def go_to_the_back(visit: Visit) -> None:
     """Before a dead letter is retried: the lane has moved on without it."""
     if (place := Place.of(visit.subject.body)) and not visit.read_only:
         last = visit.services.lanes.last_position(visit.owner, place)
         position = max(position_at(visit.now), last + 1)
-        await visit.subject.mark({PLACE: place.but(position=position).annotation()})
+        await visit.subject.mark({PLACE: place.but(position=position, is_retried=True).annotation()})

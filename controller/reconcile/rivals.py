@@ -43,8 +43,10 @@ async def still_exists(visit: Visit, rival: Holding) -> bool:
         return True
 
 
-async def sees_the_same(visit: Visit, rival: Holding, link: Link | None) -> bool:
-    """False if its Connection logs in as someone else, to whom the address may mean another thing."""
+async def sees_the_same(visit: Visit, ours: Holding, rival: Holding, link: Link | None) -> bool:
+    """False if it logs in as someone else, to whom the address may mean another thing."""
+    if rival.login != ours.login:
+        return False
     if link is None or link.spec.http is None or rival.connection is None:
         return True
     logins, key = visit.services.holders.logins, (rival.owner.namespace, rival.connection)

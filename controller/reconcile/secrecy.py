@@ -41,8 +41,18 @@ class RecentValues:
 
 
 def _marks_of(value: str, uid: str) -> list[str]:
-    parts = sorted((part for part in credentials_in(value) if len(part) >= SHORTEST_ANYWHERE), key=len)
+    parts = sorted(sorted(part for part in credentials_in(value) if len(part) >= SHORTEST_ANYWHERE), key=len)
     return [mark_of(part, uid) for part in parts[:_MOST_MARKS_OF_A_VALUE]]
+
+
+def _keyed_anew(marks: list[str], values: set[tuple[str, str]], uid: str) -> list[str]:
+    """A Secret that is deleted and made again takes the key of its marks with it."""
+    renewed = {
+        old: new
+        for value, old_uid in values
+        for old, new in zip(_marks_of(value, old_uid), _marks_of(value, uid), strict=True)
+    }
+    return [renewed.get(mark, mark) for mark in marks]
 
 
 class Secrecy:
@@ -55,6 +65,10 @@ class Secrecy:
     @property
     def recorded(self) -> set[SecretRef]:
         return {SecretRef(*name.split("/", 1)) for name in self._journal.header.secrets}
+
+    def uids_of(self, ref: SecretRef) -> set[str]:
+        """Of the Secrets of this name that this process has read."""
+        return {uid for _, uid in self._recent.of(self._journal.owner.namespace, ref)}
 
     def hide_used(self, ref: SecretRef, secret: Secret | None) -> None:
         """Of what the owner wrote itself, the step that wrote it knows best: a client id is no secret."""
@@ -76,13 +90,14 @@ class Secrecy:
             self._recent.add(namespace, ref, value, secret.uid)
         for value, _ in values:
             self.redactor.add(value)
-        recorded = self._journal.header.secrets.get("/".join(ref), [])
+        marks = recorded = self._journal.header.secrets.get("/".join(ref), [])
         if replaced := set(recorded).difference(current):
             for mark in replaced.difference(*(_marks_of(*each) for each in values)):
                 self.redactor.add_forgotten(mark, secret.uid if secret else "")
-        if new := [mark for mark in current if mark not in recorded]:
-            marks = {"/".join(ref): [*recorded, *new][-_MOST_VALUES * _MOST_MARKS_OF_A_VALUE :]}
-            self._journal.amend(secrets=self._journal.header.secrets | marks)
+            marks = _keyed_anew(recorded, values, secret.uid) if secret else recorded
+        marks = list(dict.fromkeys([*marks, *current]))[-_MOST_VALUES * _MOST_MARKS_OF_A_VALUE :]
+        if marks != recorded:
+            self._journal.amend(secrets=self._journal.header.secrets | {"/".join(ref): marks})
 
 
 def named_in(steps: Json) -> tuple[set[SecretRef], set[str]]:

@@ -16,6 +16,7 @@ from controller.engine.events import Offer
 from controller.engine.outcomes import Absent, Done, Finding, NotYet, Outcome, Unavailable, Unknown
 from controller.expressions.sealed import secret_refs
 from controller.reconcile import keeping
+from controller.reconcile.shown_once import sources_of
 from controller.reconcile.visit import Visit
 
 T = TypeVar("T")
@@ -83,11 +84,12 @@ class Target:
             deadline=time.time() + seconds_left,
             in_doubt=run.doubt_until is not None,
             members=self.call.members,
-            keep=partial(keeping.keep, self.visit, self.wanted()),
+            keep=partial(keeping.keep, self.visit, self.wanted(run)),
         )
 
-    def wanted(self, ref: JsonObject | None = None) -> keeping.Wanted:
-        return keeping.Wanted(self.context.judge, self.call.outputs, self.call.secret_outputs, ref)
+    def wanted(self, run: Run, ref: JsonObject | None = None) -> keeping.Wanted:
+        call, sources = self.call, sources_of(self.call.secret_recipes, run.started_at)
+        return keeping.Wanted(self.context.judge, call.outputs, call.secret_outputs, ref, sources)
 
     async def find(self, run: Run) -> Finding:
         timeout = self.protection.timeout

@@ -119,6 +119,8 @@ class Walk:
         except Invalid as error:
             return [Report(Slot(step.name), State.PENDING, str(error), Phase.INVALID)]
         items = {turn.item for turn in turns}
+        if dropped := self._dropped_with_undo(step, items):
+            return dropped
         self._note_dropped_items(step, items)
         known = {record.item for record in visit.journal.of_step(step.name) if _has_history(record)}
         if any(turn.wanted and turn.item not in known for turn in turns):
@@ -131,6 +133,22 @@ class Walk:
         return reports + [
             r for (name, item), r in visit.unsettled.items() if name == step.name and item not in items
         ]
+
+    def _dropped_with_undo(self, step: Step, items: Set[str | None]) -> list[Report]:
+        """An Operation can undo only the items that its list still yields."""
+        visit, reports = self.visit, []
+        if step.undo is None or visit.has_fixed_steps or visit.read_only:
+            return []
+        for record in visit.journal.of_step(step.name):
+            if record.item in items or record.undo_waived or not records.is_standing(record):
+                continue
+            if visit.requests.take(record, "done"):
+                visit.journal.put(record.but(undo_waived=True))
+                continue
+            fix = advice(visit.owner, record.slot, "--done (leave it in place, whatever happens)")
+            message = f"this is done, and without its item could never be undone. Put that back, or: {fix}"
+            reports.append(Report(record.slot, State.CONFLICT, message, Phase.CONFLICT))
+        return reports
 
     async def _take_turn(self, turn: Turn) -> Report:
         step = turn.step

@@ -28,6 +28,9 @@ class Dependants:
         if objects is not None:
             await objects.close()
 
+    def wake(self, owner: Owner) -> None:
+        self._wake(owner)
+
     def of(self, namespace: str, named: Named) -> Collection[Owner]:
         return self._owners.get((namespace, named), ())
 

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from yarl import URL
 
@@ -22,6 +22,7 @@ class Request:
     query: dict
     key: str | None
     body: object
+    account: str = field(default="", compare=False)  # named by a header, and with things of its own
 
 
 class Billing:
@@ -68,7 +69,7 @@ class Billing:
 
     def _execute(self, request):
         collection, _, id = request.path.strip("/").partition("/")
-        things = self.things(collection)
+        things = self.things(request.account + collection)
         if not id and request.method == "GET":
             return 200, [t for t in things.values() if all(t.get(k) == v for k, v in request.query.items())]
         if collection == "effects":
@@ -95,6 +96,7 @@ class Client:
 
     def __init__(self, process, link):
         self.address = Address(URL(link.spec.http.url))
+        self._headers = link.spec.http.headers
         self._process = process
         self._settle = link.spec.settle_seconds
 
@@ -104,7 +106,8 @@ class Client:
     async def request(self, method, url, headers, content, redactor, until):
         process, world, loop = self._process, self._process.world, asyncio.get_running_loop()
         body = json.loads(content) if content else None
-        request = Request(url.host, method, url.path, dict(url.query), headers.get("idempotency-key"), body)
+        key, account = headers.get("idempotency-key"), {**self._headers, **headers}.get("x-account", "")
+        request = Request(url.host, method, url.path, dict(url.query), key, body, account)
         await process.yield_to_fate()
         if world.is_down("billing") or loop.time() >= until:
             raise NotSent("connection refused")

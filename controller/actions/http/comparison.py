@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
 
 from controller.actions.protocol import Difference
-from controller.api.base import Json
+from controller.api.base import Json, JsonObject
 from controller.api.canonical import canonical, plain_text
 
 
@@ -112,13 +113,24 @@ class Comparison:
         return all(place(ours, set()) for ours in range(len(declared)))
 
 
+def _likeness(observed: JsonObject, declared: JsonObject) -> tuple[int, int]:
+    shared = declared.keys() & observed.keys()
+    return sum(declared[key] == observed[key] for key in shared), len(shared)
+
+
 def undeclared(declared: Json, observed: Json, path: str = "") -> Iterator[tuple[str, Json]]:
     """The fields that hold something, and that a PUT of `declared` would leave out."""
+    if isinstance(declared, list) and isinstance(observed, list):
+        # Elements may have moved, so each is held against the declared one that is most like it.
+        maps = [element for element in declared if isinstance(element, dict)]
+        for theirs in observed if maps else ():
+            if isinstance(theirs, dict):
+                yield from undeclared(max(maps, key=partial(_likeness, theirs)), theirs, path)
     for key, value in observed.items() if isinstance(observed, dict) else ():
         if not (isinstance(declared, dict) and key in declared):
             if value not in (None, "", [], {}):
                 yield _below(path, key), value
-        elif isinstance(declared[key], dict):
+        elif isinstance(declared[key], dict | list):
             yield from undeclared(declared[key], value, _below(path, key))
 
 
@@ -136,3 +148,15 @@ def leaves(value: Json, name: str = "") -> Iterator[tuple[str, Json]]:
         return
     for key in sorted(value):
         yield from leaves(value[key], key)
+
+
+def scalars(value: Json, path: str = "") -> Iterator[tuple[str, Json]]:
+    """Each value that holds no other, by its full path."""
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from scalars(member, _below(path, key))
+    elif isinstance(value, list):
+        for index, element in enumerate(value):
+            yield from scalars(element, f"{path}[{index}]")
+    elif value is not None:
+        yield path, value

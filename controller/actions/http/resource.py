@@ -1,10 +1,17 @@
 """`ensure.http`: a REST resource."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import unquote
 
+from controller.actions.http.bodies import (
+    body_of,
+    dropped,
+    is_replacing,
+    masked,
+    uncompared,
+    updated,
+    without_version,
+)
 from controller.actions.http.change import CHANGE, HttpChange
 from controller.actions.http.checks import (
     check_conditions,
@@ -14,12 +21,11 @@ from controller.actions.http.checks import (
     check_map,
     check_request,
 )
-from controller.actions.http.comparison import leaves, undeclared, values_at
+from controller.actions.http.comparison import values_at
 from controller.actions.http.judging import DEFAULT_ID, CannotTell
 from controller.actions.http.observing import id_in_lookup, observe
-from controller.actions.protocol import Change, Context, Observation, Present, Resource
+from controller.actions.protocol import Change, Context, Observation, Present, Resource, Uncompared
 from controller.api.base import Json, JsonObject
-from controller.api.canonical import plain_text
 from controller.api.common import SecretOutputs
 from controller.api.http import Create, HttpResource, Lookup, Update, Write
 from controller.api.problems import Invalid, at
@@ -30,21 +36,11 @@ from controller.connections.link import Link
 from controller.engine.outcomes import Unavailable
 from controller.expressions.sealed import has_unknown, seal, secret_refs
 
-# A new version of an API serves the same things.
-_API_VERSION = re.compile(r"api[-_]?version", re.IGNORECASE)
-
-
-def _body(write: Write, default: Json) -> Json:
-    body = default if write.body is None else write.body
-    if write.extra and isinstance(body, dict | None):
-        return {**(body or {}), **write.extra}
-    return body
-
 
 def _call(spec: HttpResource, write: Write, purpose: str, **more: Any) -> HttpChange:
     overridden = {name.lower() for name in write.headers}
     headers = {name: value for name, value in spec.headers.items() if name.lower() not in overridden}
-    body = _body(write, None if purpose == "delete" else spec.desired)
+    body = body_of(write, None if purpose == "delete" else spec.desired)
     fields = {
         "method": write.method or ("DELETE" if purpose == "delete" else "PUT"),
         "path": spec.path if write.path is None else write.path,
@@ -61,25 +57,8 @@ def _call(spec: HttpResource, write: Write, purpose: str, **more: Any) -> HttpCh
     return HttpChange.model_validate({"connection": spec.connection, "purpose": purpose, **given})
 
 
-def _updated(spec: HttpResource) -> Json:
-    return _body(spec.update or Write(), spec.desired)
-
-
-def _without_version(query: JsonObject) -> JsonObject:
-    return {name: value for name, value in query.items() if not _API_VERSION.fullmatch(name)}
-
-
 def _naming(spec: HttpResource) -> JsonObject:
-    return _without_version(spec.query)
-
-
-def _dropped(spec: HttpResource, present: Present) -> list[str]:
-    """A field that only repeats the resource's name is not lost: the path still says it."""
-    names = {*map(unquote, spec.path.split("/")), *map(plain_text, spec.query.values())}
-    left_out = undeclared(_updated(spec), present.answer.get("result"))
-    return sorted(
-        field for field, value in left_out if isinstance(value, bool) or plain_text(value) not in names
-    )
+    return without_version(spec.query)
 
 
 def _finder(spec: HttpResource, lookup: Lookup | None) -> JsonObject:
@@ -149,22 +128,17 @@ class RestResource(Resource[HttpResource]):
     def natural_key(self, spec: HttpResource) -> Lookup | None:
         return spec.lookup
 
-    def only_at_creation(self, spec: HttpResource) -> Json:
-        if spec.create is None:
-            return None
-        kept = [*leaves(spec.desired), *leaves(_updated(spec))]
-        sent = [*leaves(_body(spec.create, None)), *leaves(_without_version(spec.create.query or {}))]
-        return [[name, value] for name, value in sent if (name, value) not in kept]
+    def login(self, spec: HttpResource) -> Json:
+        return {name.lower(): value for name, value in spec.headers.items()}
 
-    def upkeep(self, spec: HttpResource) -> Json:
-        compared = [] if spec.in_sync else list(leaves(spec.desired))
-        return [[name, value] for name, value in leaves(_updated(spec)) if (name, value) not in compared]
+    def uncompared(self, spec: HttpResource) -> Uncompared:
+        return uncompared(spec)
 
     def has_chosen_id(self, spec: HttpResource) -> bool:
         return has_unknown([spec.path, spec.query])
 
     def unreadable(self, spec: HttpResource) -> Json:
-        return values_at([spec.desired, _updated(spec)], spec.write_only) or None
+        return values_at([spec.desired, updated(spec)], spec.write_only) or None
 
     async def observe(self, spec: HttpResource, ref: JsonObject | None, context: Context) -> Observation:
         try:
@@ -202,7 +176,12 @@ class RestResource(Resource[HttpResource]):
         return [Change(CHANGE, call, converges=False, secret_outputs=write.secret_outputs)]
 
     def update(self, spec: HttpResource, present: Present) -> Change | None:
-        write = spec.update or Update()
+        write, observed = spec.update or Update(), present.answer.get("result")
+        if write.merge and (hidden := masked(spec, observed)):
+            raise Invalid(
+                f"update.merge would send back {hidden}, which the target shows only as a mask. "
+                "Declare it in desired, and in writeOnly"
+            )
         # An ETag belongs to the path that gave it.
         etag = present.hints.get("etag") if write.path in (None, spec.path) else None
         # What is merged is read when it is sent: an answer is never stored.
@@ -210,8 +189,8 @@ class RestResource(Resource[HttpResource]):
         return Change(
             CHANGE,
             _call(spec, write, "update", id=write.id, if_match=seal(etag), **merging),
-            overwrites_secret=bool(self.unreadable(spec) or secret_refs(_updated(spec))),
-            drops=_dropped(spec, present) if write.method in (None, "PUT") and write.merge is None else (),
+            overwrites_secret=bool(self.unreadable(spec) or secret_refs(updated(spec))),
+            drops=dropped(spec, observed) if is_replacing(spec) and write.merge is None else (),
         )
 
     def delete(self, spec: HttpResource, ref: JsonObject | None) -> Change:

@@ -2,28 +2,32 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
-from controller.actions.protocol import Change, Context, Difference, Observation, Present, Resource
+from controller.actions.protocol import (
+    Change,
+    Context,
+    Difference,
+    Observation,
+    Present,
+    Resource,
+    Uncompared,
+)
 from controller.actions.sql.access import checked_address, reading, unavailable, without_default_database
 from controller.actions.sql.changes import is_one_transaction, rows_found
 from controller.actions.sql.checks import ANY_SYNTAX, Script, query_of, script_of, under_any
+from controller.actions.sql.values import place_sought, sought, values_in
 from controller.api.base import Json, JsonObject
+from controller.api.canonical import digest
 from controller.api.names import Owner
 from controller.api.problems import Invalid
 from controller.api.sql import SqlChange, SqlResource, Statement
 from controller.connections.link import Link
 from controller.connections.sql import DatabaseError
-from controller.connections.sql.lexer import SYNTAXES, Kind, Syntax
+from controller.connections.sql.lexer import SYNTAXES, Syntax
 from controller.engine.outcomes import Absent
-from controller.expressions.sealed import Ident, secret_refs
+from controller.expressions.sealed import secret_refs
 
 _SETS_PASSWORD = re.compile(r"\b(PASSWORD|IDENTIFIED)\b", re.IGNORECASE)
-# Catalogs that show the same things from every database of a server.
-_SERVER_WIDE = {
-    **dict.fromkeys(("PG_ROLES", "PG_USER", "PG_AUTHID", "PG_SHADOW", "MYSQL.USER"), "role"),
-    "PG_DATABASE": "database",
-}
 
 
 class EnsureSql(Resource[SqlResource]):
@@ -48,19 +52,22 @@ class EnsureSql(Resource[SqlResource]):
             for field, statements in (("create", spec.create), ("delete", spec.delete))
             if statements
         ]
-        table, values = _sought(spec)
+        table, values = sought(_exists(spec))
         return [["sought", spec.database, table, values], *same_statements] if values else same_statements
 
     def addresses(self, spec: SqlResource, link: Link) -> Sequence[Json]:
-        at, (table, values) = checked_address(spec, link), _sought(spec)
-        place = _SERVER_WIDE.get(table) or [spec.database or at.database, table]
-        return [[at.family, at.host, at.port, place, values]] if values else []
+        at = checked_address(spec, link)
+        place = place_sought(_exists(spec), spec.database or at.database)
+        return [[at.family, at.host, at.port, place]] if place else []
 
-    def only_at_creation(self, spec: SqlResource) -> Json:
-        return [spec.role, _as_meant(spec, spec.create)]
-
-    def upkeep(self, spec: SqlResource) -> Json:
-        return _as_meant(spec, [*spec.update, *filter(None, [spec.matches])])
+    def uncompared(self, spec: SqlResource) -> Uncompared:
+        """What a statement does cannot be told, so any update may stand for one. Its values can be told."""
+        statements = [[spec.role, _as_meant(spec, spec.create)]]
+        return Uncompared(
+            only_at_creation=[*statements, *_values(spec, "create")],
+            updatable=[*statements, *_values(spec, "update")] if spec.update else (),
+            upkeep=_as_meant(spec, [*spec.update, *filter(None, [spec.matches])]),
+        )
 
     async def observe(self, spec: SqlResource, ref: JsonObject | None, context: Context) -> Observation:
         try:
@@ -119,6 +126,15 @@ def _statement(spec: SqlResource, sql: str) -> Statement:
     return Statement(sql=sql, params={name: value for name, value in spec.params.items() if name in used})
 
 
+def _exists(spec: SqlResource) -> Script:
+    return under_any(ANY_SYNTAX, lambda syntax: query_of(_statement(spec, spec.exists), syntax, ("exists",)))
+
+
+def _values(spec: SqlResource, field: str) -> list[str]:
+    scripts = under_any(ANY_SYNTAX, lambda syntax: _scripts(spec, field, syntax))
+    return [digest(value) for script in scripts for value in values_in(script)]
+
+
 def _as_meant(spec: SqlResource, statements: Sequence[str]) -> Json:
     """Without what only lays the text out."""
     return [_statement(spec, " ".join(sql.split()).rstrip("; ")).wire() for sql in statements]
@@ -153,32 +169,3 @@ def _parts(spec: SqlResource, syntaxes: Sequence[Syntax]) -> list[Change]:
         Change("sql.create", _call(spec, first, looks=True), converges=False),
         *(Change("sql.continue", _call(spec, group), converges=False) for group in later),
     ]
-
-
-def _sought(spec: SqlResource) -> tuple[str, list[str]]:
-    """Where `exists` looks, and the values that it looks for."""
-    query = under_any(ANY_SYNTAX, lambda syntax: query_of(_statement(spec, spec.exists), syntax, ("exists",)))
-    command = query.commands[0]
-    values = _compared_numbers(command.words)
-    for token, hole in command.with_holes():
-        if hole is not None:
-            values.add(str(hole.name if isinstance(hole, Ident) else hole.value))
-        elif token.kind is Kind.PARAMETER:
-            values.add(str(query.params.get(token.text[1:])))
-        elif token.kind in (Kind.STRING, Kind.BODY, Kind.NAME):
-            values.add(token.text[1:-1])
-    return _first_table(command.words), sorted(values)
-
-
-def _first_table(words: list[str]) -> str:
-    """Without a schema that goes without saying, so that pg_roles and pg_catalog.pg_roles are one."""
-    if "FROM" not in words:
-        return ""
-    name = words[words.index("FROM") + 1 :][:3]
-    if name[1:2] != ["."]:
-        return "".join(name[:1])
-    return "".join(name[2:] if name[0] in ("PG_CATALOG", "PUBLIC") else name)
-
-
-def _compared_numbers(words: list[str]) -> set[str]:
-    return {word for before, word in pairwise(words) if before == "=" and word.isdigit()}

@@ -1,6 +1,7 @@
 """A thing that this owner did not make is adopted unasked only if no harm comes to it."""
 
 from controller.actions.protocol import Change, Present
+from controller.api.receipt import Creation
 from controller.reconcile.ensure.look import Look
 from controller.reconcile.reports import Report, listed
 
@@ -38,12 +39,18 @@ def is_consented(look: Look) -> bool:
     return look.keeper.ensure.on_existing == "Adopt" or look.keeper.verdict == "done"
 
 
-def hindrance(look: Look, present: Present, found: list[str]) -> Report | None:
+def hindrance(look: Look, present: Present, found: list[str], creation: Creation) -> Report | None:
     if not found or is_consented(look):
         return None
     if look.keeper.ensure.on_existing == "Stall":
         which = listed([member for member in found if member]) or "it"
         return look.asking(f"{which} is already there, and onExisting is Stall. Remove it, or", _ADOPT)
+    if creation.secrets:
+        return look.asking(
+            f"it is already there, and only a create would send it {listed(sorted(creation.secrets))}, so "
+            "it may have another secret. Name another thing, set onExisting: Adopt, or",
+            _ADOPT,
+        )
     needs_update = present.diff or present.missing or look.stamp
     return harm_of(look, look.keeper.resource.update(look.spec, present)) if needs_update else None
 

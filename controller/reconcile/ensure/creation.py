@@ -1,41 +1,99 @@
-"""Some fields take effect only when a thing is created. An edit of one must not pass for applied."""
+"""An edit must not pass for applied just because no comparison covers it.
+
+Some fields take effect only when a thing is created; others only shape an update. The record keeps hashes
+of both, as they were when the thing last matched.
+"""
+
+from collections.abc import Iterable
+from textwrap import wrap
 
 from controller.api.base import Json
 from controller.api.canonical import digest
 from controller.api.receipt import Creation
-from controller.expressions.sealed import secret_refs
+from controller.expressions.redaction import mark_of
+from controller.expressions.sealed import SecretRef, secret_refs
 from controller.reconcile.ensure.look import Look
 from controller.reconcile.reports import Report
 
+_HASH_LENGTH = 8
+
 
 def _hash(value: Json) -> str:
-    return digest(value)[-16:] if value else ""
+    return digest(value)[-_HASH_LENGTH:] if value else ""
+
+
+def _joined(parts: Iterable[Json]) -> str:
+    return "".join(sorted({_hash(part) for part in parts}))
+
+
+def _split(joined: str) -> set[str]:
+    return set(wrap(joined, _HASH_LENGTH))
+
+
+def _keyed(value: str, uid: str) -> str:
+    return f"{_hash(uid)}:{mark_of(value, uid)}"
+
+
+async def _secret(look: Look, ref: SecretRef) -> tuple[str, str]:
+    secret = await look.visit.access.holding(ref)
+    return secret.data[ref.key].decode(errors="replace"), secret.uid
 
 
 async def creation_of(look: Look) -> Creation:
-    resource, access = look.keeper.resource, look.visit.access
-    fields, upkeep = resource.only_at_creation(look.declared), resource.upkeep(look.declared)
-    refs = secret_refs(fields) - secret_refs(upkeep)
-    secrets = [await access.secret(name) for name in sorted({ref.name for ref in refs})]
+    uncompared = look.keeper.resource.uncompared(look.declared)
+    refs = secret_refs(list(uncompared.only_at_creation)) - secret_refs(uncompared.upkeep)
     return Creation(
-        fields=_hash(fields),
-        secrets=_hash(refs and await access.stamp(None, refs)),
-        secret_uids=_hash([secret.uid for secret in secrets if secret]),
-        upkeep=_hash(upkeep),
+        fields=_joined(uncompared.only_at_creation),
+        secrets={"/".join(ref): _keyed(*await _secret(look, ref)) for ref in sorted(refs)},
+        owner=_hash(refs and look.visit.subject.metadata.get("uid")),
+        upkeep=_hash(uncompared.upkeep),
+        replaced=_joined(uncompared.replaced),
     )
 
 
-def too_late(look: Look, now: Creation) -> Report | None:
-    """An edit that also changes the update is taken to be carried out by it."""
+def calls_for_update(then: Creation | None, now: Creation) -> bool:
+    if then is None or then == now:
+        return False
+    return then.upkeep != now.upkeep or not _split(then.replaced) <= _split(now.replaced)
+
+
+async def too_late(look: Look, now: Creation) -> Report | None:
     keeper, then = look.keeper, look.keeper.record.creation
-    if then is None or keeper.thing.next_part is not None or then.upkeep != now.upkeep:
+    if then is None or then == now or keeper.thing.next_part is not None:
         return None
-    is_rotated = then.secret_uids == now.secret_uids and then.secrets != now.secrets
-    if keeper.verdict == "done" or not (is_rotated or then.fields != now.fields):
+    if keeper.verdict == "done":
+        keeper.record = keeper.record.but(creation=now.but(upkeep=then.upkeep, replaced=then.replaced))
         return None
-    what = "something" if then.fields != now.fields else "a secret"
+    if (change := _changed_field(look, then, now) or await _changed_secret(look, then, now)) is None:
+        return None
     return look.asking(
-        f"{what} has changed that applies only when the thing is created, and it is there already, so "
-        "nothing was sent. Revert that, give the step an update that makes the change, or",
+        f"{change} that applies only when the thing is created, and it is there already, so nothing was "
+        "sent. Revert that, give the step an update that makes the change, or",
         "--done (it is as it should be)",
     )
+
+
+def _changed_field(look: Look, then: Creation, now: Creation) -> str | None:
+    """An update that changes with it is taken to carry the edit out, if it has every new value."""
+    before, after = _split(then.fields), _split(now.fields)
+    updatable = {_hash(part) for part in look.keeper.resource.uncompared(look.declared).updatable}
+    if then.upkeep != now.upkeep:
+        is_carried_out = after - before <= updatable
+    else:
+        is_carried_out = after <= before and before - after <= updatable
+    return None if is_carried_out else "something has changed"
+
+
+async def _changed_secret(look: Look, then: Creation, now: Creation) -> str | None:
+    for name in sorted(then.secrets.keys() & now.secrets.keys()):
+        ref = SecretRef(*name.split("/", 1))
+        value, uid = await _secret(look, ref)
+        uids = {uid, *look.visit.secrecy.uids_of(ref)}
+        if then.secrets[name] in {_keyed(value, each) for each in uids}:
+            continue
+        if then.secrets[name].partition(":")[0] in map(_hash, uids):
+            return "a secret has changed"
+        # The hash cannot be checked without the old Secret. If the owner is new too, both were restored.
+        if then.owner == now.owner:
+            return f"Secret {ref.name} was made anew, so a secret may have changed"
+    return None

@@ -8,7 +8,7 @@ from controller.engine import records
 from controller.reconcile import rivals
 from controller.reconcile.ensure.look import RECHECK_SECONDS, Look
 from controller.reconcile.holders import Holding
-from controller.reconcile.reports import Report
+from controller.reconcile.reports import Report, advice, label
 
 _CREATE_RECHECK_SECONDS = 1.0
 
@@ -20,7 +20,9 @@ class LookAgain(Exception):
 async def take_hold(look: Look, *, is_present: bool, will_write: bool = False) -> Report | None:
     """None if the step may go on with the thing."""
     keeper = look.keeper
-    keeper.note(addresses=await look.addresses())
+    keeper.note(addresses=await look.addresses(), login=look.login)
+    if is_present:
+        look.visit.services.holders.saw(look.visit.owner, label(keeper.slot))
     held = records.held_members(keeper.record) if keeper.thing.target == look.target else []
     if held and (report := await _keep(look, held, will_write)):
         return report
@@ -44,6 +46,8 @@ async def _keep(look: Look, held: list[str], will_write: bool) -> Report | None:
     if visit.owner.kind == "Operation":
         ours = ours._replace(claimed_at=None, started_at=float("inf"))
     rival = await rivals.outranking(visit, ours, found)
+    if rival is None:
+        _forget_what_was_sent_if_taken(look, ours)
     if rival is None or _is_vouched_for(look):
         return None
     if rival.claimed_at:
@@ -54,6 +58,12 @@ async def _keep(look: Look, held: list[str], will_write: bool) -> Report | None:
     return _conflict(look, rival)
 
 
+def _forget_what_was_sent_if_taken(look: Look, ours: Holding) -> None:
+    """The other Stack has gone again, but may have changed values that cannot be read back."""
+    if look.visit.owner.kind == "Stack" and look.visit.services.holders.was_taken_meanwhile(ours):
+        look.keeper.note(stamp=None, claimed_at=look.visit.now)
+
+
 def _given_up(thing: Thing) -> Thing:
     return records.released(thing).but(made=[], found=[], stamp=None)
 
@@ -61,36 +71,49 @@ def _given_up(thing: Thing) -> Thing:
 async def _take_up(look: Look, members: list[str], is_present: bool) -> Report | None:
     visit, keeper, holders = look.visit, look.keeper, look.visit.services.holders
     await rivals.know_all_holders(visit)
-    ours = _holding(look, members)._replace(is_seen=False)
+    ours = _holding(look, members)._replace(is_seen=False, is_released=False)
     found = [] if ours.is_own else rivals.rivals_of(visit, ours, look.context.connection)
     if visit.owner.kind == "Stack":
         holders.reserve(ours)
-    if report := await _give_way(look, found, is_present):
+    if report := await _give_way(look, ours, found, is_present):
         holders.withdraw(ours)
         return report
+    _forget_what_was_sent_if_taken(look, ours)
     keeper.note(claimed_at=visit.now if visit.owner.kind == "Stack" else None, is_released=False)
     return None
 
 
-async def _give_way(look: Look, found: list[Holding], is_present: bool) -> Report | None:
-    visit, keeper, is_elsewhere = look.visit, look.keeper, False
+async def _give_way(look: Look, ours: Holding, found: list[Holding], is_present: bool) -> Report | None:
+    visit, keeper = look.visit, look.keeper
+    found = [rival for rival in found if await rivals.still_exists(visit, rival)]
+    if not found or _is_vouched_for(look):
+        return None
     for rival in found:
-        if not await rivals.still_exists(visit, rival):
-            continue
         if not (rival.is_seen or visit.read_only):
-            until = visit.now + visit.patient_delay(_CREATE_RECHECK_SECONDS)
-            message = f"waiting for {rivals.held_by(rival)}, which is making or adopting the same thing"
-            return Report(keeper.slot, State.PENDING, message, again_at=until)
-        if is_present or await rivals.sees_the_same(visit, rival, look.context.connection):
-            return None if _is_vouched_for(look) else _conflict(look, rival)
-        is_elsewhere = True
-    if is_elsewhere:
-        # They have seen theirs, and with this login it is not there, provided it was looked for afterwards.
-        if not keeper.has_looked_again:
-            keeper.has_looked_again = True
-            raise LookAgain
-        keeper.note(is_own=True)
+            return _waiting_for(look, rival, "which is making or adopting the same thing")
+        if is_present or await rivals.sees_the_same(visit, ours, rival, look.context.connection):
+            return _conflict(look, rival)
+    # With this login it is not there. That makes it another thing only if theirs was there just before.
+    if not (keeper.has_looked_again or visit.read_only):
+        if silent := visit.services.holders.yet_to_see(found, ours):
+            for rival in silent:
+                visit.services.dependencies.wake(rival.owner)
+            return _waiting_for(look, silent[0], "to show that its thing at the same address is there")
+        keeper.has_looked_again = True
+        raise LookAgain
+    keeper.note(is_own=True)
     return None
+
+
+def _waiting_for(look: Look, rival: Holding, why: str) -> Report:
+    visit, slot = look.visit, look.keeper.slot
+    fix = advice(visit.owner, slot, "--done")
+    message = (
+        f"waiting for {rivals.held_by(rival)}, {why}. If yours is another, as under another account: {fix}"
+    )
+    return Report(
+        slot, State.PENDING, message, again_at=visit.now + visit.patient_delay(_CREATE_RECHECK_SECONDS)
+    )
 
 
 def _is_vouched_for(look: Look) -> bool:

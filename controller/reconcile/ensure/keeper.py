@@ -47,6 +47,10 @@ async def farewell_from_draft(visit: Visit, thing: Thing, draft: Call) -> Call:
     return call.but(service_account=draft.service_account, has_secret_answers=draft.has_secret_answers)
 
 
+class Pinned(Exception):
+    """An edit of an Operation has pointed a finished step at another thing."""
+
+
 class _Name(NamedTuple):
     identity: str
     aliases: list[str]
@@ -68,6 +72,7 @@ class Keeper:
         declared_policy = turn.step.deletion_policy or self.resource.default_deletion_policy
         self.policy = declared_policy if visit.owner.kind == "Stack" else "Retain"
         self.verdict: Verdict | None = None  # a person's, until it has been acted on
+        self._is_asked_for_another = False
         self.has_chosen_id = False
         self.has_adopted = False
         self.has_looked_again = False
@@ -103,7 +108,7 @@ class Keeper:
         resolution = self._visit.requests.take(stored, "retry", "done")
         if resolution is None:
             return
-        self.verdict = resolution.verdict
+        self.verdict, self._is_asked_for_another = resolution.verdict, resolution.verdict == "retry"
         if stored.thing is None:
             self.record = self.record.but(is_own_step=stored.is_own_step or self.verdict == "retry")
         elif "id" in resolution.outputs:
@@ -186,6 +191,8 @@ class Keeper:
     def turn_to_new_thing(self) -> None:
         """The step names another thing now. The old one is left to its deletion policy."""
         before = self.record
+        if before.is_pinned and not self._is_asked_for_another:
+            raise Pinned
         self._set_aside(self.thing)
         self.start_anew()
         if self.resource.holds_state and self.record.incarnation > before.incarnation:

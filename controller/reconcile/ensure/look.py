@@ -58,6 +58,11 @@ class Look:
     def members(self) -> Sequence[str]:
         return self.keeper.resource.members(self.spec)
 
+    @property
+    def login(self) -> str:
+        login = self.keeper.resource.login(self.declared)
+        return digest(login)[-8:] if login else ""
+
     async def observe(self) -> Observation:
         visit, link = self.visit, self.context.connection
         revealed = await visit.access.reveal(self.spec)

@@ -10,10 +10,10 @@ from controller.api.problems import Invalid
 from controller.api.receipt import Creation, Intent, Kept, Record
 from controller.api.status import Phase, State
 from controller.engine import records, runs
-from controller.reconcile import keeping
+from controller.reconcile import keeping, shown_once
 from controller.reconcile.ensure import adoption
 from controller.reconcile.ensure.absent import create
-from controller.reconcile.ensure.creation import creation_of, too_late
+from controller.reconcile.ensure.creation import calls_for_update, creation_of, too_late
 from controller.reconcile.ensure.holding import take_hold
 from controller.reconcile.ensure.look import Look
 from controller.reconcile.reports import Report, advice, label, listed
@@ -43,8 +43,8 @@ async def when_present(look: Look, present: Present) -> Report | None:
     found, creation = adoption.strangers(look, present), await creation_of(look)
     if report := (
         await take_hold(look, is_present=True)
-        or adoption.hindrance(look, present, found)
-        or too_late(look, creation)
+        or adoption.hindrance(look, present, found, creation)
+        or await too_late(look, creation)
     ):
         return report
     await _take_in(look, present, found, creation)
@@ -58,8 +58,15 @@ async def when_present(look: Look, present: Present) -> Report | None:
     if problem := keeper.thing.problem:
         message = f"made, but {problem}. To go on: {advice(owner, keeper.slot, '--done')}"
         return Report(keeper.slot, State.DONE, message, Phase.INVALID)
-    if lack := await keeping.lack_of_secret(look.visit, keeper.resource.shown_once(look.spec)):
-        return _without_its_secret(look, lack)
+    # With no Connection, the Secret is itself the thing, and has just been observed.
+    if flaw := await shown_once.flaw_of(
+        look.visit,
+        keeper.resource.shown_once(look.spec) if look.context.connection else None,
+        look.scope,
+        keeper.thing.started_at,
+        is_vouched_for=keeper.verdict == "done" and not keeper.has_adopted,
+    ):
+        return _without_its_secret(look, flaw)
     return await _compare(look, present, creation)
 
 
@@ -72,11 +79,11 @@ def _forget_refused_create(look: Look) -> None:
         look.visit.journal.put(look.visit.journal[keeper.slot].but(run=None, round=keeper.record.round))
 
 
-def _without_its_secret(look: Look, lack: str) -> Report | None:
+def _without_its_secret(look: Look, flaw: str) -> Report | None:
     if look.keeper.verdict != "retry":
         return look.asking(
-            f"{lack}, and only a create shows the value. Put it there, or",
-            "--retry (create another, and leave this one to deletionPolicy)",
+            f"{flaw}, and only a create shows the value",
+            "--done (you have put it there) | --retry (create another, and leave this one to deletionPolicy)",
         )
     look.keeper.verdict = None
     look.keeper.make_another()
@@ -167,7 +174,7 @@ async def _take_in(look: Look, present: Present, found: list[str], creation: Cre
         message = f"step {label(keeper.slot)}: {what} was already there, and is now kept as declared"
         await look.visit.announce("Normal", "Adopted", look.visit.clean(message))
     # An edit that an update is to carry out is recorded once that has been sent.
-    if (keeper.record.creation or creation).upkeep == creation.upkeep:
+    if not calls_for_update(keeper.record.creation, creation):
         keeper.record = keeper.record.but(creation=creation)
     missing = set(present.missing)
     thing = records.adopting(keeper.thing, (member for member in look.members if member not in missing))
@@ -186,7 +193,7 @@ async def _compare(look: Look, present: Present, creation: Creation) -> Report |
         return look.stalled(f"gone: {listed(gone)}. Put them back, or to have new ones made", "--retry")
 
     fields = [difference.field for difference in present.diff] + list(present.missing)
-    has_new_upkeep = not unedited and keeper.record.creation != creation
+    has_new_upkeep = not unedited and calls_for_update(keeper.record.creation, creation)
     if look.stamp in (None, thing.stamp) and not has_new_upkeep:
         if not fields:
             return await _in_sync(look, present, creation)

@@ -11,10 +11,10 @@ from controller.engine.outcomes import Absent, Unavailable
 from controller.expressions.sealed import has_unknown
 from controller.reconcile.ensure.absent import when_absent
 from controller.reconcile.ensure.holding import LookAgain
-from controller.reconcile.ensure.keeper import Keeper
+from controller.reconcile.ensure.keeper import Keeper, Pinned
 from controller.reconcile.ensure.look import RECHECK_SECONDS, Look
 from controller.reconcile.ensure.present import when_present
-from controller.reconcile.reports import Proposal, Report
+from controller.reconcile.reports import Proposal, Report, advice
 from controller.reconcile.trail import Trail
 from controller.reconcile.turns import Turn, render_action
 from controller.reconcile.visit import Visit
@@ -30,6 +30,15 @@ async def take_ensure_turn(visit: Visit, trail: Trail, turn: Turn, ensure: Ensur
     if visit.read_only and await _rests_on_unknowns(visit, turn, ensure):
         return Report(turn.slot, State.PENDING, proposal=Proposal("unknown"))
     keeper.apply_resolution()
+    try:
+        return await _converge(visit, trail, keeper)
+    except Pinned:
+        fix = advice(visit.owner, turn.slot, "--retry (make that one too, and leave this one)")
+        message = f"this was done for another thing than it now names, so nothing was sent. Revert, or: {fix}"
+        return Report(turn.slot, State.CONFLICT, message, Phase.CONFLICT)
+
+
+async def _converge(visit: Visit, trail: Trail, keeper: Keeper) -> Report:
     for _ in range(_MOST_LOOKS):
         look = await Look.prepare(visit, trail, keeper)
         with suppress(LookAgain):

@@ -3,7 +3,7 @@
 import pytest
 
 from hack.testbed.manifests import operation
-from tests.simulation.steps import once
+from tests.simulation.steps import bucket, once
 
 
 def run(world, *steps, **spec):
@@ -76,3 +76,32 @@ def test_an_edit_may_not_drop_a_step_that_is_done(world):
     world.run(10)
     assert (world.status(order)["phase"], world.billing.mutations) == ("Conflict", [])
     assert "step charge is done" in world.status(order)["message"]
+
+
+def run_as(world, *steps):
+    world.apply(order := operation("order", *steps))
+    world.run(10)
+    return order
+
+
+def test_dropping_a_done_item_that_has_an_undo_is_a_conflict(world):
+    def charges(*items):
+        return once("charge", ref="${item}", undo="None", forEach={"items": list(items), "key": "${item}"})
+
+    run_as(world, charges("a", "b"), once("ship", amount="${steps.charge.typo}"))
+    order = run_as(world, charges("a"), once("ship"))
+    assert (world.status(order)["phase"], world.effects.refs) == ("Conflict", ["a", "b"])
+    world.effects.refused.add("ship")
+    run_as(world, charges("a", "b"), once("ship"))
+    assert sorted(world.effects.refs) == ["a", "b", "undo a", "undo b"]
+
+
+def test_pointing_a_done_ensure_step_at_another_thing_is_a_conflict(world):
+    world.effects.refused.add("typo")
+    world.effects.created = lambda *_: None
+    run_as(world, bucket(called="a"), once("ship", ref="typo"))
+    order = run_as(world, bucket(called="b"), once("ship"))
+    assert (world.status(order)["phase"], list(world.billing.things("buckets"))) == ("Conflict", ["a"])
+    world.resolve(order, "bucket", "retry")
+    world.run(10)
+    assert (world.status(order)["phase"], list(world.billing.things("buckets"))) == ("Succeeded", ["a", "b"])

@@ -88,13 +88,52 @@ def test_what_is_retained_can_be_taken_up_and_is_then_not_taken_back(world, leav
     assert world.billing.things("buckets")["logs"]["size"] == 2
 
 
-def test_another_account_has_its_own_thing_at_the_same_address(world):
-    apply(world, stack("team", bucket()))
-    world.billing.things("buckets").clear()  # as the other account sees it
-    world.apply(
-        connection("other", http={"url": "http://billing.test", "headers": {"Authorization": "other"}})
-    )
-    assert phases(world, apply(world, stack("guest", with_http(bucket(), connection="other")))) == ["Ready"]
+@pytest.mark.parametrize("named_by", ["connection", "headers"])
+def test_another_account_has_its_own_thing_at_the_same_address(world, named_by):
+    team, account = apply(world, stack("team", bucket())), {"x-account": "other/"}
+    world.apply(connection("other", http={"url": "http://billing.test", "headers": account}))
+    step = with_http(bucket(size=2), **{named_by: "other" if named_by == "connection" else account})
+    assert phases(world, apply(world, stack("guest", step)), team) == ["Ready", "Ready"]
+    assert [world.billing.things(each)["logs"]["size"] for each in ("buckets", "other/buckets")] == [1, 2]
+
+
+def with_another_token(world, step):
+    world.apply(connection("other", http={"url": "http://billing.test", "headers": {"Authorization": "t2"}}))
+    return with_http(step, connection="other")
+
+
+def test_a_thing_that_is_missing_for_a_moment_is_not_taken_for_another_accounts(world):
+    team = apply(world, stack("team", bucket()))
+    world.billing.things("buckets").clear()
+    copy = apply(world, stack("copy", with_another_token(world, bucket(size=2))), seconds=600)
+    assert phases(world, team, copy) == ["Ready", "Conflict"]
+    assert [request.body for request in world.billing.mutations] == [{"size": 1}] * 2
+
+
+def test_a_person_can_end_the_wait_for_a_holder_that_never_sees_its_thing(world):
+    world.billing.scripted.append(lambda r: (404, {}) if r.method == "GET" and not r.account else None)
+    apply(world, stack("team", bucket()), seconds=60)
+    guest = apply(world, stack("guest", with_http(bucket(), headers={"x-account": "other/"})))
+    assert (phases(world, guest), world.billing.things("other/buckets")) == (["Running"], {})
+    world.resolve(guest, "bucket", "done")
+    world.run(10)
+    assert (phases(world, guest), list(world.billing.things("other/buckets"))) == (["Ready"], ["logs"])
+
+
+@pytest.mark.parametrize("leaving", ["the step", "the Stack"])
+def test_a_stack_that_comes_back_sends_again_what_an_heir_may_have_overwritten(world, leaving):
+    def keeping(name):
+        step = bucket(options={"onExisting": "Adopt"})
+        return stack(name, with_http(step, desired={"password": name}, writeOnly=["password"]))
+
+    for name in ("team", "heir"):
+        owner = apply(world, keeping(name))
+        world.delete(owner) if leaving == "the Stack" else world.apply(stack(name, bucket("b", called=name)))
+        world.run(10)
+    team = apply(world, keeping("team"), seconds=2000)
+    assert phases(world, team) == ["Ready"]
+    sent = [request.body["password"] for request in world.billing.mutations if "password" in request.body]
+    assert sent == ["team", "heir", "team"]
 
 
 def test_a_person_can_say_that_it_only_has_the_same_address(world):
@@ -224,3 +263,31 @@ def test_consent_to_adopt_is_not_taken_for_word_that_a_refused_create_happened(w
     world.delete(team)
     world.run(60)
     assert customers["x"]["password"] == "ours-now"
+
+
+def test_a_thing_is_not_adopted_unasked_without_the_secret_that_only_its_create_sends(world, existing):
+    world.apply({"kind": "Secret", "metadata": {"name": "s"}, "data": {"k": "b3Vycy1ub3c="}})
+    step = with_http(bucket(), create={"extra": {"password": '${secret("s", "k")}'}})
+    team = apply(world, stack("team", step))
+    assert "only a create would send it s/k" in world.status(team)["message"]
+    world.resolve(team, "bucket", "done")
+    world.run(1000)
+    assert (phases(world, team), world.billing.mutations) == (["Ready"], [])
+
+
+def test_renaming_the_step_is_no_consent_to_a_harmful_update(world, existing):
+    apply(world, stack("team", bucket()))
+    team = apply(world, stack("team", bucket("renamed", size=2)))
+    assert (phases(world, team), world.billing.mutations) == (["Conflict"], [])
+
+
+def test_operations_can_each_replace_one_resource_whose_other_fields_the_target_sets(world):
+    apply(world, operation("first", bucket()))
+    world.billing.things("buckets")["logs"] |= {"created_at": "2026-01-01", "name": "logs"}
+    assert phases(world, apply(world, operation("second", bucket(size=2)))) == ["Succeeded"]
+
+
+def test_a_merge_does_not_send_back_a_mask(world, existing):
+    existing["password"] = "********"
+    team = apply(world, stack("team", with_http(bucket(size=2), update={"merge": True})))
+    assert ("send back password" in world.status(team)["message"], world.billing.mutations) == (True, [])

@@ -170,15 +170,120 @@ def test_an_edit_is_not_taken_as_applied_while_its_update_is_refused(world):
     assert world.status(apply(world, created_with(region="eu")))["phase"] == "Ready"
 
 
+EDITS_THAT_COME_TOO_LATE = {
+    "query": lambda value: {"create": {"query": {"region": value}}},
+    "header": lambda value: {"create": {"headers": {"x-region": value}}},
+    "namesake of a desired field": lambda value: {"create": {"extra": {"template": {"size": value}}}},
+    "beside an edit of the update": lambda value: {
+        "create": {"extra": {"region": value}},
+        "update": {"extra": {"comment": f"about {value}"}},
+    },
+    "beside an edit under inSync": lambda value: {
+        "create": {"extra": {"region": value}},
+        "desired": {"size": len(value), "ok": True},
+        "inSync": "${result.ok}",
+    },
+    "writeOnly, and left out of the update": lambda value: {
+        "desired": {"size": 1, "password": value},
+        "writeOnly": ["password"],
+        "update": {"method": "PATCH", "body": {"size": 1}},
+    },
+}
+
+
 @pytest.mark.parametrize(
-    "create",
-    [lambda value: {"query": {"region": value}}, lambda value: {"extra": {"template": {"size": value}}}],
-    ids=["query", "namesake of a desired field"],
+    "fields",
+    EDITS_THAT_COME_TOO_LATE.values(),
+    ids=list(EDITS_THAT_COME_TOO_LATE),
 )
-def test_any_edit_that_only_a_create_sends_is_a_conflict(world, create):
-    apply(world, with_http(bucket(), create=create("small")))
-    team = apply(world, with_http(bucket(), create=create("large")))
+def test_any_edit_that_only_a_create_sends_is_a_conflict(world, fields):
+    apply(world, with_http(bucket(), **fields("eu")))
+    team = apply(world, with_http(bucket(), **fields("usa")))
+    assert (world.status(team)["phase"], len(world.billing.mutations)) == ("Conflict", 1)
+
+
+def test_an_update_that_has_the_new_value_carries_the_edit_out(world):
+    apply(world, created_with(region="eu"))
+    team = apply(
+        world, with_http(created_with(region="us"), update={"extra": {"moveTo": "us"}}), seconds=1000
+    )
+    assert world.status(team)["phase"] == "Ready"
+    assert [request.body.get("moveTo") for request in world.billing.mutations] == [None, "us"]
+
+
+def test_a_field_may_move_from_the_create_to_desired(world):
+    apply(world, created_with(region="eu"))
+    team = apply(world, with_http(bucket(), desired={"size": 1, "region": "eu"}))
+    assert (world.status(team)["phase"], len(world.billing.mutations)) == ("Ready", 1)
+
+
+@pytest.mark.parametrize(("method", "updates"), [("PUT", [{"size": 1}]), ("PATCH", [])])
+def test_a_field_that_leaves_desired_is_cleared_by_a_put_and_let_be_by_a_patch(world, method, updates):
+    for desired in ({"size": 1, "public": True}, {"size": 1}):
+        team = apply(world, with_http(bucket(), desired=desired, update={"method": method}), interval="1s")
+    assert world.status(team)["phase"] == "Ready"
+    assert [request.body for request in world.billing.mutations[1:]] == updates
+
+
+@pytest.mark.parametrize("is_watching", [True, False])
+def test_a_secret_that_is_made_anew_with_another_value_is_a_conflict(world, is_watching):
+    set_secret(world, b"first-value")
+    team = apply(world, created_with(password='${secret("s", "k")}'))
+    if not is_watching:
+        world.kill_operators()
+    world.api.delete("Secret", "s")
+    set_secret(world, b"other-value")
+    world.run(10)
+    world.kill_operators()
+    world.run(1000)
     assert world.status(team)["phase"] == "Conflict"
+    world.resolve(team, "bucket", "done")
+    world.run(1000)
+    assert (world.status(team)["phase"], len(world.billing.mutations)) == ("Ready", 1)
+
+
+def issuing(per="a", value="of-${result.id}", **options):
+    stored = {"name": "token", "data": {"value": value}}
+    return once("issue", ref=per, options={"per": per, **options}, secretOutputs=stored)
+
+
+def test_the_token_of_a_later_value_of_per_does_not_pass_for_an_earlier_ones(world):
+    for per in "aba":
+        team = apply(world, issuing(per))
+    assert "holds the value of another run" in world.status(team)["message"]
+    assert world.status(apply(world, issuing("b")))["phase"] == "Ready"
+
+
+def test_nor_does_the_old_token_when_the_answer_with_the_new_one_was_lost(world):
+    apply(world, issuing("a"))
+    world.replies_to_lose.append(lambda request: True)
+    team = apply(world, issuing("b"), seconds=60)
+    world.resolve(team, "issue", "done", id="effect2")
+    world.run(30)
+    assert (world.status(team)["phase"], stored_token(world)) == ("Conflict", "of-effect1")
+    world.resolve(team, "issue", "done")
+    world.run(1000)
+    assert (world.status(team)["phase"], world.effects.refs) == ("Ready", ["a", "b"])
+
+
+@pytest.mark.parametrize(("on_change", "phase"), [("Conflict", "Conflict"), ("Ignore", "Ready")])
+@pytest.mark.parametrize(("value", "host"), [("${result.id}@${inputs.host}", "b"), ("${result.id}", "a")])
+def test_an_edit_of_what_a_secret_should_hold_is_noticed(world, on_change, phase, value, host):
+    apply(world, issuing(value="${result.id}@${inputs.host}", onChange=on_change), inputs={"host": "a"})
+    team = apply(world, issuing(value=value, onChange=on_change), inputs={"host": host})
+    assert (world.status(team)["phase"], stored_token(world)) == (phase, "effect1@a")
+
+
+def test_a_step_that_goes_back_to_an_earlier_thing_lacks_its_token(world):
+    def token_in(project):
+        step = token()
+        step["ensure"]["http"]["create"]["path"] = f"/{project}"
+        return with_http(step, path=f"/{project}/${{id}}", lookup={"path": f"/{project}"})
+
+    world.effects.created = lambda *_: None
+    for project in "aba":
+        team = apply(world, token_in(project), seconds=60)
+    assert (world.status(team)["phase"], stored_token(world)) == ("Conflict", "value-of-id2")
 
 
 def test_renaming_the_step_does_not_pass_off_an_edit_as_applied(world):

@@ -212,3 +212,35 @@ def test_an_id_stays_public_though_the_token_has_it_inside(world):
     world.apply(order := operation("order", step | {"outputs": {"id": "${result.id}"}}))
     world.run(10)
     assert world.status(order)["phase"] == "Succeeded"
+
+
+@pytest.mark.parametrize(("is_watching", "status"), [(True, 200), (True, 400), (False, 400)])
+def test_the_value_of_a_secret_that_was_deleted_and_made_again_stays_hidden(world, is_watching, status):
+    old, kept = "correct-horse-battery-staple", bucket()
+    kept["ensure"]["http"]["headers"] = {"x": '${secret("s", "value")}'}
+    store(world, "s", old)
+    world.apply(stack("team", kept))
+    world.run(5)
+    if not is_watching:
+        world.kill_operators()
+    world.api.delete("Secret", "s")
+    store(world, "s", "the new value")
+    world.run(10)
+    world.kill_operators()
+    world.billing.scripted.append(lambda r: (status, {"note": f"was {old}."}) if r.method == "POST" else None)
+    world.apply(team := stack("team", kept, once("charge") | {"outputs": {"note": "${result.note}"}}))
+    world.run(20)
+    assert world.status(team)["phase"] == ("Invalid" if status == 200 else "Failed")
+    assert old not in stored_of(world, team)
+
+
+def test_a_name_that_the_manifest_spells_out_may_be_an_output_though_a_secret_has_it_too(world):
+    store(world, "user", "orders")
+    named = bucket(outputs={"name": "${result.name}"})
+    named["ensure"]["http"]["desired"] = {"name": "orders"}
+    world.apply(team := stack("team", named, sending(once("use"), "user")))
+    world.run(10)
+    assert (world.status(team)["phase"], world.status(team)["steps"][0]["outputs"]) == (
+        "Ready",
+        {"name": "orders"},
+    )

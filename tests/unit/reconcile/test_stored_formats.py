@@ -96,6 +96,12 @@ def test_claims_creations_and_marks_are_derived_as_they_were_stored(world):
     assert world.receipt(tenant)["spec"] == CLAIMS["receipt"]["spec"]
 
 
+def test_a_secret_is_still_known_as_its_runs(world):
+    world.apply(*CLAIMS["shownOnce"])
+    world.run(5)
+    assert (world.status(CLAIMS["shownOnce"][-1])["phase"], world.billing.mutations) == ("Ready", [])
+
+
 def test_a_message_gets_the_stored_lane_and_version(world):
     stored, templates = CLAIMS["place"], world.processes[0].services.templates
     spec, message = InboxSpec.model_validate(stored["inbox"]), Message(json.dumps(stored["body"]).encode())
