@@ -23,6 +23,15 @@ def decode_answer(text: str) -> Json:
         return json.loads(_without_deep_parts(text))
 
 
+def decode_with_shallow_text(text: bytes) -> tuple[Json, bytes]:
+    """Also the text, cut off in the same way, for a decoder that is not ours."""
+    try:
+        return from_json(text, cache_strings="keys"), text
+    except ValueError:
+        shallow = _without_deep_parts(text.decode(errors="replace"))
+        return json.loads(shallow), shallow.encode()
+
+
 def _without_deep_parts(text: str) -> str:
     kept, start, depth = [], 0, 0
     for token in _STRING_OR_BRACKET.finditer(text):

@@ -30,12 +30,11 @@ from controller.cluster.client import (
 from controller.cluster.clock import ServerClock
 from controller.cluster.credentials import Credentials
 from controller.cluster.paging import PagedResponse, Pager
-from controller.cluster.watch_health import IDLE_SECONDS, WATCH_SECONDS
+from controller.cluster.watch_health import IDLE_SECONDS, OPENING_SECONDS, WATCH_SECONDS
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=2 * WATCH_SECONDS, sock_read=IDLE_SECONDS)
-_WATCH_OPENING_SECONDS = 15
-_LONGEST_ANSWER_BYTES = 16 * MIB
+LONGEST_ANSWER_BYTES = 16 * MIB
 _ROOM_SECONDS = 30
 _REVIEW_SECONDS = 10
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -129,14 +128,14 @@ class KubernetesCluster(Cluster):
         url = self._url(path, {"watch": "true", "timeoutSeconds": str(WATCH_SECONDS), **query})
         headers = await self._headers(identity, accept)
         with self._as_unreachable():
-            async with asyncio.timeout(_WATCH_OPENING_SECONDS):
+            async with asyncio.timeout(OPENING_SECONDS):
                 response = await self._session.get(
                     url, headers=headers, timeout=_WATCH_TIMEOUT, allow_redirects=False
                 )
             async with response:
                 await _check(response)
                 yield OPENED
-                while line := await response.content.readline(max_line_length=_LONGEST_ANSWER_BYTES):
+                while line := await response.content.readline(max_line_length=LONGEST_ANSWER_BYTES):
                     yield decode_answer(line.decode(errors="replace"))
 
     async def _headers(self, identity: Identity, accept: str) -> list[tuple[str, str]]:
@@ -201,8 +200,8 @@ async def _read(response: aiohttp.ClientResponse, spool: Spool) -> None:
         return
     async for chunk in response.content.iter_any():
         await spool.add(chunk)
-        if spool.size > _LONGEST_ANSWER_BYTES:  # an aggregated API has no limit of its own
-            raise Unreachable(f"the API server's answer is larger than {_LONGEST_ANSWER_BYTES // MIB} MiB")
+        if spool.size > LONGEST_ANSWER_BYTES:  # an aggregated API has no limit of its own
+            raise Unreachable(f"the API server's answer is larger than {LONGEST_ANSWER_BYTES // MIB} MiB")
 
 
 def _encode(body: Json) -> bytes:

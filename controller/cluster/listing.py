@@ -1,6 +1,7 @@
 """Follows a collection: lists it, then watches it from the listing's version, through any failure.
 
-Every watch that kopf does not run is this loop.
+kopf watches our own kinds. This loop is for the rest: Secrets, whose content kopf must never hold, and
+the objects of steps, which are watched with a tenant's rights.
 """
 
 import asyncio
@@ -47,10 +48,12 @@ class Listing:
     listed: Callable[[Set[Name]], None]  # these are all there are: any other went while nobody watched
     selector: Mapping[str, str] = field(default_factory=dict)
     metadata_only: bool = False
+    name: str = ""  # in logs and health; by default it is made of the path
+    established: bool = field(default=False, init=False)
     _version: str | None = field(default=None, init=False)  # how far it has been followed
 
     async def follow(self) -> NoReturn:
-        name = " ".join(["the watch of", self.path, *self.selector.values()])
+        name = self.name or " ".join(["the watch of", self.path, *self.selector.values()])
         loop, failures = asyncio.get_running_loop(), 0
         with self.cluster.watch_health.tracking(name, is_tenants=self.identity is not OPERATOR) as vitals:
             while True:
@@ -105,6 +108,7 @@ class Listing:
         ):
             if event is OPENED:
                 vitals.watching()
+                self.established = True
                 continue
             if event["type"] == "ERROR":
                 status = event["object"]
@@ -121,4 +125,7 @@ class Listing:
             log.exception("Cannot read %s/%s of %s", *name_of(body), self.path)
 
     def _accept(self, metadata_type: str) -> str:
-        return f"{metadata_type},application/json" if self.metadata_only else "application/json"
+        if not self.metadata_only:
+            return "application/json"
+        # A tenant's aggregated API may have only whole objects. A Secret must never come whole.
+        return metadata_type if self.identity is OPERATOR else f"{metadata_type},application/json"

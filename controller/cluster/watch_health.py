@@ -14,10 +14,16 @@ log = logging.getLogger(__name__)
 # a watch that is silent for longer has lost its connection.
 WATCH_SECONDS = 30
 IDLE_SECONDS = WATCH_SECONDS + 5
+OPENING_SECONDS = 15
 REFUSED_SECONDS = 20
 UNANSWERED_SECONDS = 120
 STUCK_SECONDS = 180
 _STEADY_SECONDS = 60
+
+
+def watch_name(kind: str, namespace: str | None, label_selector: str | None = None) -> str:
+    labelled = f" labelled {label_selector}" if label_selector else ""
+    return f"the watch of {kind} objects{labelled} in {namespace or 'all namespaces'}"
 
 
 class Vitals:

@@ -1,34 +1,49 @@
-"""Narrow watches. Every replica runs its own, because a standby takes requests too."""
+"""What the Inboxes watch. Every replica runs its own watches, because a standby takes requests too."""
 
-from collections.abc import Callable, Mapping, Set
-from functools import partial
+from collections.abc import Callable, Set
 from typing import NoReturn, Protocol
 
 from controller.api.base import JsonObject
-from controller.cluster.client import OPERATOR, Cluster
+from controller.cluster.client import OPERATOR, Cluster, path_of
 from controller.cluster.listing import Listing, Name, name_of
+from controller.cluster.subscriptions import Happening, Scope
 
-__all__ = ["Mirror", "Name", "follow", "follow_one", "name_of"]
+__all__ = ["Mirror", "Mirroring", "Name", "follow_secret", "name_of"]
 
 
 class Mirror(Protocol):
     def seen(self, body: JsonObject, deleted: bool) -> None: ...
 
-    def listed(self, scope: str | None, names: Set[Name]) -> None:
+    def listed(self, scope: Scope, names: Set[Name]) -> None:
         """These are all there are in one namespace, or in all: any other went while nobody watched."""
 
 
-async def follow(
-    cluster: Cluster, scope: str | None, path: str, selector: Mapping[str, str], mirror: Mirror
-) -> NoReturn:
-    await Listing(cluster, OPERATOR, path, mirror.seen, partial(mirror.listed, scope), selector).follow()
+class Mirroring:
+    """The subscriber that keeps a mirror current in one scope."""
+
+    def __init__(self, mirror: Mirror, scope: Scope) -> None:
+        self._mirror = mirror
+        self._scope = scope
+        self._listed: set[Name] = set()
+
+    def listing_began(self) -> None:
+        self._listed = set()
+
+    def notice(self, happening: Happening, body: JsonObject) -> None:
+        if happening == "LISTED":
+            self._listed.add(name_of(body))
+        self._mirror.seen(body, happening == "DELETED")
+
+    def listing_ended(self) -> None:
+        self._mirror.listed(self._scope, self._listed)
+        self._listed = set()
 
 
-async def follow_one(cluster: Cluster, path: str, name: str, changed: Callable[[], None]) -> NoReturn:
-    """Call `changed` at the start, and whenever one object may have changed."""
+async def follow_secret(cluster: Cluster, namespace: str, name: str, changed: Callable[[], None]) -> NoReturn:
+    """Call `changed` at the start, and whenever the Secret may have changed."""
 
     def notice(*_: object) -> None:
         changed()
 
-    selector = {"fieldSelector": f"metadata.name={name}"}
+    path, selector = path_of("Secret", namespace), {"fieldSelector": f"metadata.name={name}"}
     await Listing(cluster, OPERATOR, path, notice, notice, selector, metadata_only=True).follow()

@@ -16,7 +16,7 @@ from controller.cluster.tasks import end
 from controller.connections.brokers import BROKER_TYPES
 from controller.inbox.dead_letters import DeadLetters
 from controller.inbox.definition import Inbox, read_inbox
-from controller.inbox.follow import follow_one, name_of
+from controller.inbox.follow import follow_secret, name_of
 from controller.inbox.intake import Intake
 from controller.inbox.pump import Pump
 from controller.inbox.schemes import Verifier
@@ -40,6 +40,7 @@ class Runner:
     def __init__(self, intake: Intake, body: JsonObject, base_url: str | None, leading: bool) -> None:
         self.inbox: Inbox | None = None
         self.verifier: Verifier | None = None
+        self.connection: str | None = None  # of the source, from before it is read
         # False until this generation's secrets have been read, or found missing.
         self.loaded = asyncio.Event()
         self._intake = intake
@@ -61,6 +62,9 @@ class Runner:
             self._stale.set()
         self._body = body
         self._status_stale.set()
+
+    def reload(self) -> None:
+        self._stale.set()
 
     async def set_leading(self, leading: bool) -> None:
         self._leading = leading
@@ -90,7 +94,7 @@ class Runner:
         needs: set[Dependency] = set()
         access = Access(self._services, inbox.namespace, needs.add)
         jobs: dict[Hashable, Job] = {}
-        verifier, health = None, None
+        verifier, health, self.connection = None, None, None
         try:
             if inbox.source and inbox.source.http:
                 verifier = await self._verifier(inbox.source.http, access)
@@ -109,8 +113,10 @@ class Runner:
 
         for need in needs:
             assert isinstance(need, Named)
-            path = path_of(need.kind, inbox.namespace)
-            jobs[need] = partial(follow_one, self._services.cluster, path, need.name, self._stale.set)
+            if need.kind == "Secret":
+                jobs[need] = partial(
+                    follow_secret, self._services.cluster, inbox.namespace, need.name, self.reload
+                )
         jobs |= {"status": self._keep_status, "counts": self._keep_counts, "retries": self._read_retried}
         self.inbox, self.verifier, self._health = inbox, verifier, health
         if self._body["metadata"]["generation"] == inbox.generation:
@@ -128,7 +134,8 @@ class Runner:
     async def _source_job(self, spec: InboxSpec, access: Access) -> dict[Hashable, Job]:
         source = spec.source
         types = BROKER_TYPES if source.queue else ("sql",)
-        link = await access.link(source.chosen()[1].connection, types)
+        self.connection = source.chosen()[1].connection
+        link = await access.link(self.connection, types)
 
         def report(health: Health) -> None:
             health = Health(health.holds, health.reason, access.redactor.redact(health.message))

@@ -1,18 +1,19 @@
 """All Inboxes of one replica. Each takes requests; only the leader reads queues and writes status."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence, Set
+from collections.abc import Coroutine, Mapping, Sequence, Set
+from functools import partial
 from typing import Any
 
 from aiohttp import web
 
 from controller.api.base import JsonObject
 from controller.api.tenant import working_for
-from controller.cluster.client import path_of
+from controller.cluster.subscriptions import Scope, Subscription, Watch
 from controller.inbox.backlog import Backlogs
 from controller.inbox.delivery import INBOX_LABEL
 from controller.inbox.endpoint import Endpoint
-from controller.inbox.follow import Name, follow, name_of
+from controller.inbox.follow import Mirroring, Name, name_of
 from controller.inbox.intake import Intake
 from controller.inbox.runner import Runner
 from controller.inbox.server import Listener, serve
@@ -23,17 +24,37 @@ __all__ = ["InboxService", "Listener"]
 _STOP_SECONDS = 2
 
 
+class _Connections:
+    """Tells the runners of changes to Connections."""
+
+    def __init__(self, runners: Mapping[Name, tuple[Runner, object]]) -> None:
+        self._runners = runners
+
+    def seen(self, body: JsonObject, deleted: bool) -> None:
+        namespace, name = name_of(body)
+        for (home, _), (runner, _) in self._runners.items():
+            if home == namespace and name == runner.connection:
+                runner.reload()
+
+    def listed(self, scope: Scope, names: Set[Name]) -> None:
+        for (home, _), (runner, _) in self._runners.items():
+            if scope in (None, home) and runner.connection and (home, runner.connection) not in names:
+                runner.reload()
+
+
 class InboxService:
-    def __init__(self, services: Services, namespaces: Sequence[str], listener: Listener | None) -> None:
-        self._cluster = services.cluster
+    def __init__(
+        self, services: Services, watch: Watch, namespaces: Sequence[str], listener: Listener | None
+    ) -> None:
+        self._watch = watch
         self._listener = listener
-        scopes: Sequence[str | None] = namespaces or (None,)
+        scopes: Sequence[Scope] = namespaces or (None,)
         self._listed = {scope: asyncio.Event() for scope in scopes}
         self._intake = Intake(services, Backlogs(cluster_wide=not namespaces))
         self._endpoint = Endpoint(self._intake, self._find, listener.base_url if listener else "")
         self._server: web.BaseRunner | None = None
         self._runners: dict[Name, tuple[Runner, asyncio.Task[object]]] = {}
-        self._scopes_with_inboxes: set[str | None] = set()
+        self._scopes_with_inboxes: set[Scope] = set()
         self._tasks: set[asyncio.Task[object]] = set()
         self._is_following = False
         self._is_leading = False
@@ -73,13 +94,13 @@ class InboxService:
         elif name in self._runners:
             self._runners[name][0].update(body)
         else:
-            self._follow_operations(self._scope_of(name[0]))
+            self._follow_what_inboxes_use(self._scope_of(name[0]))
             base_url = self._listener.base_url if self._listener else None
             runner = Runner(self._intake, body, base_url, self._is_leading)
             with working_for(name[0]):
                 self._runners[name] = runner, self._spawn(runner.run())
 
-    def listed(self, scope: str | None, names: Set[Name]) -> None:
+    def listed(self, scope: Scope, names: Set[Name]) -> None:
         for name in self._runners.keys() - names:
             if scope in (None, name[0]):
                 self._remove(name)
@@ -94,7 +115,7 @@ class InboxService:
         await runner.loaded.wait()
         return runner
 
-    def _scope_of(self, namespace: str) -> str | None:
+    def _scope_of(self, namespace: str) -> Scope:
         return None if None in self._listed else namespace
 
     def _remove(self, name: Name) -> None:
@@ -104,16 +125,18 @@ class InboxService:
     def _follow_inboxes(self) -> None:
         if not self._is_following:
             self._is_following = True
-            for scope in self._listed:
-                self._spawn(follow(self._cluster, scope, path_of("Inbox", scope), {}, self))
+            self._spawn(self._watch(list(self._listed), [Subscription("Inbox", partial(Mirroring, self))]))
 
-    def _follow_operations(self, scope: str | None) -> None:
+    def _follow_what_inboxes_use(self, scope: Scope) -> None:
         if scope not in self._scopes_with_inboxes:
             self._scopes_with_inboxes.add(scope)
-            path, selector = path_of("Operation", scope), {"labelSelector": INBOX_LABEL}
-            self._spawn(follow(self._cluster, scope, path, selector, self._intake.backlogs))
-            receipts = self._intake.backlogs.mirror_of_receipts(scope)
-            self._spawn(follow(self._cluster, scope, path_of("Receipt", scope), {}, receipts))
+            backlogs, connections = self._intake.backlogs, _Connections(self._runners)
+            subscriptions = [
+                Subscription("Operation", partial(Mirroring, backlogs), label_selector=INBOX_LABEL),
+                Subscription("Receipt", partial(Mirroring, backlogs.mirror_of_receipts(scope))),
+                Subscription("Connection", partial(Mirroring, connections), metadata_only=True),
+            ]
+            self._spawn(self._watch([scope], subscriptions))
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
         task = asyncio.create_task(work)

@@ -34,7 +34,7 @@ def configure(level: str, style: str) -> None:
 def report_loop_error(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """asyncio's own report would print the task and its exception in full."""
     if "asyncgen" in context:
-        return  # kopf leaves its generators half closed when it is stopped during a listing
+        return  # kopf leaves its generators half closed when it is stopped between two events
     message = context["message"].partition("(")[0]  # a callback's arguments follow
     logging.getLogger(__name__).error("%s", message, exc_info=context.get("exception"))
 

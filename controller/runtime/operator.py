@@ -7,9 +7,9 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from controller.api.base import JsonObject
 from controller.api.budget import OBJECTS
@@ -18,6 +18,7 @@ from controller.api.tenant import working_for
 from controller.cluster.client import OPERATOR, Cluster, ClusterError, Rejected, path_of
 from controller.cluster.credentials import Credentials
 from controller.cluster.kubernetes_client import KubernetesCluster
+from controller.cluster.subscriptions import Happening, Scope, Subscription
 from controller.cluster.tasks import end
 from controller.connections.links import Links
 from controller.expressions.evaluator import Evaluator
@@ -29,10 +30,11 @@ from controller.reconcile.services import Services
 from controller.runtime.dependants import Dependants
 from controller.runtime.election import Elector, lease_name
 from controller.runtime.health import health_application, serving
+from controller.runtime.kopf_operator import KopfOperator
 from controller.runtime.logs import report_loop_error
 from controller.runtime.metrics import Metrics, Readings
 from controller.runtime.settings import CannotStart, Settings
-from controller.runtime.triggers import Happening, Triggers
+from controller.runtime.triggers import Triggers
 from controller.runtime.watches import Watches
 from controller.runtime.work_queue import Key, WorkQueue
 from controller.runtime.workers import Workers
@@ -99,14 +101,13 @@ class Operator:
         )
         self._triggers: Triggers = Triggers(self._workers, self._dependants, services)
         self._reconciler = Reconciler(services)
-        self._inbox = InboxService(services, settings.namespaces, settings.inbox)
+        self._inbox = InboxService(services, self._watch, settings.namespaces, settings.inbox)
         self._metrics.registry.register(
             Readings(self._queue, self._triggers.phases, self._is_leading, lambda: self._inbox.deliveries)
         )
 
     async def run(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+        self._claim_signals()
         application = health_application(self._unhealthy, self._unready, self._metrics)
         async with serving(application, self._settings.health_address, "--health-address"):
             gc.freeze()  # modules and classes need never be scanned again
@@ -159,8 +160,8 @@ class Operator:
         """One term, until cancelled. Each starts from a fresh listing, so a standby holds nothing."""
         log.info("Watching %s", ", ".join(self._settings.namespaces) or "all namespaces")
         self._watches = Watches(
-            self._cluster.credentials,
-            self._cluster.watch_health,
+            self._cluster,
+            self._claim_signals,
             self._settings.namespaces,
             self._notice,
             self._triggers.listed,
@@ -176,6 +177,10 @@ class Operator:
             self._workers.pause()
             self._triggers.clear()
             await asyncio.gather(self._dependants.close(), self._inbox.follow())
+
+    async def _watch(self, scopes: Sequence[Scope], subscriptions: Sequence[Subscription]) -> NoReturn:
+        credentials, health = self._cluster.credentials, self._cluster.watch_health
+        await KopfOperator(credentials, health, self._claim_signals, scopes, subscriptions).run()
 
     async def _hand_over(self, workers: asyncio.Task[None]) -> None:
         self._workers.pause()
@@ -221,6 +226,10 @@ class Operator:
         if (self._watches and self._watches.established) or (self._elector and self._elector.standing_by):
             self._has_started = True
         return self._unhealthy() if self._has_started else "starting"
+
+    def _claim_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
 
     def _on_signal(self) -> None:
         self._out_of_patience = self._stopping.is_set()

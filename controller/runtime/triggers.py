@@ -6,19 +6,18 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from controller.api.base import JsonObject
 from controller.api.names import CONTROL_ANNOTATIONS, FINALIZER, FORGET, Owner, OwnerKind
 from controller.api.status import Phase
 from controller.cluster.dependencies import Named
+from controller.cluster.subscriptions import Happening
 from controller.reconcile.reconciler import Sighting, is_at_rest, is_newcomer, receipt_due_at
 from controller.reconcile.services import Services
 from controller.runtime.dependants import Dependants
 from controller.runtime.work_queue import DeletedConnection, Key, Priority
 from controller.runtime.workers import Workers
-
-Happening = Literal["LISTED", "ADDED", "MODIFIED", "DELETED"]
 
 _SETTLED = (Phase.READY, Phase.SUCCEEDED, Phase.SUSPENDED)
 _ENDS = (Phase.SUCCEEDED, Phase.FAILED)

@@ -65,4 +65,4 @@ def test_health_fails_while_the_watch_of_inboxes_is_refused(start_operator, apis
     operator = start_operator(kubeconfig=apiserver.write_kubeconfig(token=new_token(namespace)), wait=False)
     eventually(operator.is_ready, "readiness")
     eventually(lambda: health(operator).status_code == 503, "health to fail")
-    assert "/inboxes is refused: 403" in health(operator).text
+    assert f"the watch of Inbox objects in {namespace.name} is refused: 403" in health(operator).text

@@ -15,6 +15,7 @@ from controller.connections.network import NetworkPolicy
 from controller.expressions.templates import Templates
 from controller.inbox.service import InboxService, Listener
 from controller.reconcile.services import Services
+from controller.runtime.kopf_operator import KopfOperator
 from hack.testbed.manifests import connection
 from hack.testbed.ports import free_port
 from hack.testbed.waiting import consistently, eventually
@@ -154,8 +155,12 @@ async def test_a_standby_for_all_namespaces_takes_requests_but_reads_no_queue(
     listener, templates = Listener("127.0.0.1", free_port()), Templates()
     url = f"{listener.base_url}/inbox/{namespace.name}/pay"
     async with await KubernetesCluster.connect() as cluster:
+
+        def watch(*what):
+            return KopfOperator(cluster.credentials, cluster.watch_health, lambda: None, *what).run()
+
         service = InboxService(
-            Services(cluster, templates, Links(Environment(NetworkPolicy())), None), (), listener
+            Services(cluster, templates, Links(Environment(NetworkPolicy())), None), watch, (), listener
         )
         await service.start()
         try:
