@@ -97,6 +97,22 @@ def test_names_are_quoted_and_mistakes_are_named(query, shared_namespace, billin
 
 
 @pytest.mark.parametrize("query", ["sqlite"], indirect=True)
+def test_the_source_follows_its_connection(query, shared_namespace, billing, name):
+    query("CREATE TABLE outbox (id integer PRIMARY KEY, ref text, amount int, done timestamp)")
+    query("INSERT INTO outbox (ref, amount) VALUES ('a', 1)")
+    late = f"{name}-late"
+    shared_namespace.apply(billing.connection(name), charging_inbox(name, outbox(name, connection=late)))
+    wait_inbox(shared_namespace, name, "Reconciling", saying=f"waiting for Connection {late}")
+    shared_namespace.apply(billing.connection(late))
+    wait_inbox(shared_namespace, name, "Stalled", saying="has no sql section")
+    shared_namespace.delete("Connection", late)
+    wait_inbox(shared_namespace, name, "Reconciling", saying=f"waiting for Connection {late}")
+    shared_namespace.apply(connection(late, sql={"url": f"sqlite:///{name}.db"}))
+    eventually(lambda: billing.charges_by_ref() == {"a": 1})
+    shared_namespace.delete("Inbox", name)
+
+
+@pytest.mark.parametrize("query", ["sqlite"], indirect=True)
 def test_an_id_that_comes_again_is_not_dropped(query, open_inbox, shared_namespace, billing, name):
     for table in ("outbox", "other"):
         query(f"CREATE TABLE {table} (id integer PRIMARY KEY, ref text, amount int, day int, done timestamp)")
