@@ -14,7 +14,7 @@ _EVERY_SECONDS = 0.004
 
 # A sample counts for the first of these that is anywhere on the stack.
 _PARTS = {
-    "Watches, in kopf and our triggers": ("/kopf/", "runtime/kopf_"),
+    "Watches, in kopf and our triggers": ("/kopf/_", "runtime/kopf_"),
     "The call to the target": ("connections/http",),
     "Requests to the API server": ("cluster/kubernetes_client.py",),
     "The pass: checks, rendering, hashes, records and status": ("controller/reconcile/",),

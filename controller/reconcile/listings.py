@@ -1,8 +1,9 @@
 """Whether the watches have shown every object of a kind. Until then, what is not known may still exist."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from controller.api.problems import Waiting
 
@@ -14,6 +15,7 @@ class Listings:
         self.are_watched = False
         self._is_cluster_wide = True
         self._under_way: defaultdict[str, set[str | None]] = defaultdict(set)
+        self._objects_listed: Counter[str] = Counter()
         self._ended = asyncio.Event()
 
     def expect(self, kinds: Sequence[str], namespaces: Sequence[str]) -> None:
@@ -22,6 +24,8 @@ class Listings:
             self._under_way[kind] = set(namespaces) or {None}
 
     def began(self, kind: str, namespace: str) -> None:
+        """Called for each object that a listing shows."""
+        self._objects_listed[kind] += 1
         self._under_way[kind].add(None if self._is_cluster_wide else namespace)
 
     def ended(self, kind: str, namespace: str | None) -> None:
@@ -30,9 +34,12 @@ class Listings:
         self._ended = asyncio.Event()
 
     async def complete(self, kind: str) -> None:
-        try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                while self._under_way[kind]:
-                    await self._ended.wait()
-        except TimeoutError:
-            raise Waiting(f"waiting for the operator to list every {kind}") from None
+        """A long listing is waited out, so that it changes no status. One that stands still is not."""
+        while self._under_way[kind]:
+            listed_before = self._objects_listed[kind]
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    while self._under_way[kind]:
+                        await self._ended.wait()
+            if self._under_way[kind] and self._objects_listed[kind] == listed_before:
+                raise Waiting(f"waiting for the operator to list every {kind}")
