@@ -164,6 +164,7 @@ def _settings(subscriptions: Sequence[Subscription]) -> kopf.OperatorSettings:
     settings.scanning.disabled = True  # so it needs no rights on CRDs or namespaces
     settings.posting.enabled = False
     settings.persistence.diffbase_storage = _NoDiffBase()
+    settings.persistence.progress_storage = kopf.MultiProgressStorage([])
     # kopf removes its finalizer wherever it finds it, and the default may be another operator's.
     settings.persistence.finalizer = "no finalizer can have this name"
     settings.process.ultimate_exiting_timeout = None
