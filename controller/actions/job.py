@@ -11,13 +11,13 @@ from typing import Any
 from controller.actions.as_account import account_of, explain, failed_write, result_of
 from controller.actions.protocol import Attempt, Context, Effect
 from controller.api.base import Json, JsonObject
+from controller.api.dependencies import WatchedObject
 from controller.api.kube import JobCall
 from controller.api.names import GROUP, MADE_FOR, Owner
 from controller.api.problems import Invalid
 from controller.api.receipt import Protection
 from controller.api.status import Guard
 from controller.cluster.client import JSON_PATCH, ClusterError
-from controller.cluster.dependencies import WatchedObject
 from controller.cluster.discovery import ApiResource
 from controller.engine.outcomes import Accepted, Clash, Done, NotYet, Outcome, Refused, Unknown
 from controller.expressions.sealed import is_pending, secret_refs

@@ -10,13 +10,14 @@ from weakref import WeakValueDictionary
 from controller.actions.protocol import Attempt, Change, Context, Effect, Observation, Present, Resource
 from controller.api.base import Json, JsonObject
 from controller.api.common import SecretOutputs
+from controller.api.dependencies import Named
 from controller.api.kube import PasswordResource
 from controller.api.problems import Invalid
 from controller.api.receipt import Protection
+from controller.api.secret import Secret, check_name, check_secret_key
 from controller.api.status import Guard
 from controller.cluster.client import MERGE_PATCH, OPERATOR, Cluster, ClusterError, Rejected, path_of
-from controller.cluster.dependencies import Named
-from controller.cluster.secrets import Secret, check_name, check_secret_key, read_secret, write_secret
+from controller.cluster.secrets import read_secret, write_secret
 from controller.connections.link import Link
 from controller.engine.outcomes import Absent, Done, NotYet, Outcome, Refused, Unavailable, Unknown
 from controller.expressions.sealed import has_unknown

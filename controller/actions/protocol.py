@@ -12,10 +12,10 @@ from typing import ClassVar, Generic, TypeVar
 
 from controller.api.base import Json, JsonObject, Model
 from controller.api.common import SecretOutputs
+from controller.api.dependencies import Dependency
 from controller.api.names import Owner
 from controller.api.receipt import Kept, Protection
 from controller.cluster.client import Cluster
-from controller.cluster.dependencies import Dependency
 from controller.connections.link import Link
 from controller.engine.outcomes import Absent, Finding, Outcome, Unavailable
 from controller.expressions.judge import Judge

@@ -8,12 +8,21 @@ import importlib
 from functools import cache
 from typing import Any
 
-from controller.actions.protocol import Effect, Resource
+from controller.actions.protocol import Context, Effect, Resource
 from controller.api.problems import Invalid
 from controller.api.steps import Action, Ensure
+from controller.cluster.client import Cluster
 
 
 class Actions:
+    def __init__(self, cluster: Cluster | None = None) -> None:
+        """`cluster` is the target of the actions on Kubernetes. Checking a spec needs none."""
+        self._cluster = cluster
+
+    def context(self, **fields: Any) -> Context:
+        assert self._cluster is not None, "these actions can only check"
+        return Context(cluster=self._cluster, **fields)
+
     def effect(self, name: str) -> Effect[Any]:
         effects: dict[str, Effect[Any]] = _module(name.partition(".")[0]).EFFECTS
         if name not in effects:

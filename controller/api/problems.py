@@ -1,4 +1,4 @@
-"""The two ways a pass can be held up, sorted by who can fix them."""
+"""The ways a pass can be held up, sorted by who can fix them."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -51,6 +51,18 @@ class Waiting(Exception):
 
 class Withheld(Waiting):
     """A plan may not ask this target, so only an apply will tell."""
+
+
+class Stale(Exception):
+    """What was to be written has changed or gone since it was read. Nothing was written."""
+
+
+class BackendError(Exception):
+    """A read or write of our own state did not succeed. A write may still have happened."""
+
+
+class Forbidden(BackendError):
+    """The caller may not see this."""
 
 
 def parse(model: type[M], wire: Json) -> M:

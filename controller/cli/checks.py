@@ -12,9 +12,9 @@ from controller.api.connection import ConnectionSpec
 from controller.api.crds import KINDS, schema_of
 from controller.api.names import API_VERSION, GROUP
 from controller.api.problems import Invalid
+from controller.api.secret import check_name
 from controller.cli.schema import as_stored, did_you_mean, violations
 from controller.cli.sources import Manifest, Problem, read_sources
-from controller.cluster.secrets import check_name
 from controller.expressions.templates import Templates
 from controller.inbox.definition import check_inbox
 from controller.reconcile.checks import check_owner

@@ -4,15 +4,17 @@ import asyncio
 import sys
 from collections.abc import Sequence, Set
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from controller.api.budget import OBJECTS
+from controller.api.dependencies import Dependency
 from controller.api.names import Owner
 from controller.api.problems import Invalid
 from controller.api.tenant import working_for
+from controller.backends.kubernetes.services import ClusterServices
 from controller.cli.checks import Checked, check_sources
 from controller.cli.failure import Failure
 from controller.cli.options import (
@@ -29,7 +31,6 @@ from controller.cli.session import in_cluster
 from controller.cli.sources import Manifest
 from controller.cli.terminal import console, print_json
 from controller.cluster.client import OPERATOR, Cluster, path_of
-from controller.cluster.dependencies import Dependency
 from controller.connections.link import Environment
 from controller.connections.links import Links
 from controller.connections.network import NetworkPolicy
@@ -37,7 +38,6 @@ from controller.expressions.evaluator import Evaluator
 from controller.expressions.sandbox import Sandbox
 from controller.expressions.templates import Templates
 from controller.reconcile import plan as planning
-from controller.reconcile.services import Services
 from controller.runtime.logs import describe_exception, printable
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ class _Planner:
                         ["the files have problems", *(printable(str(each)) for each in checked.problems)]
                     )
                 )
-            services = Services(
+            services = ClusterServices.on(
                 cluster=overlay,
                 templates=templates,
                 links=links,
@@ -132,11 +132,21 @@ class _Planner:
                 *(_plan(self._fenced(services), each, namespace, turns) for each in owners)
             )
 
-    def _fenced(self, services: Services) -> Services:
+    def _fenced(self, services: ClusterServices) -> ClusterServices:
         if self.trusts_connections:
             return services
         fence = SecretFence(services.cluster, self.unapplied)
-        return replace(services, cluster=fence, check_read=fence.check_read)
+        return ClusterServices.on(
+            fence,
+            services.templates,
+            services.links,
+            services.dependencies,
+            services.clock,
+            key_scope=services.key_scope,
+            holders=services.holders,
+            recent_secrets=services.recent_secrets,
+            check_read=fence.check_read,
+        )
 
     async def _apply(
         self, checked: Checked, cluster: Cluster, overlay: Overlay, default_namespace: str
@@ -165,7 +175,7 @@ class _Planner:
 
 
 async def _plan(
-    services: Services, manifest: Manifest, namespace: str, turns: asyncio.Semaphore
+    services: ClusterServices, manifest: Manifest, namespace: str, turns: asyncio.Semaphore
 ) -> OwnerPlan:
     namespace = manifest.metadata.get("namespace") or namespace
     owner = Owner("Stack" if manifest.kind == "Stack" else "Operation", namespace, manifest.metadata["name"])

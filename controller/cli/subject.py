@@ -13,11 +13,11 @@ from click.shell_completion import CompletionItem
 from controller.api.base import JsonObject
 from controller.api.names import GROUP, PLURALS, Owner, OwnerKind
 from controller.api.problems import Invalid
+from controller.api.secret import check_name
 from controller.cli.failure import Failure
 from controller.cli.options import Command, context_option, namespace_option
 from controller.cli.session import in_cluster
 from controller.cluster.client import METADATA_LIST, OPERATOR, Cluster, ClusterError, Rejected, path_of
-from controller.cluster.secrets import check_name
 
 T = TypeVar("T")
 

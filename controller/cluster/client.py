@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from controller.api.base import Json, JsonObject
 from controller.api.names import API_VERSION, PLURALS
+from controller.api.problems import BackendError
 from controller.cluster.watch_health import WatchHealth
 
 
@@ -35,7 +36,7 @@ METADATA_EVENTS = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 OPENED: JsonObject = {"type": "OPENED"}
 
 
-class ClusterError(Exception):
+class ClusterError(BackendError):
     """A request to the API server did not succeed."""
 
 

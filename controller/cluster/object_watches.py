@@ -10,9 +10,9 @@ from contextvars import Context
 from typing import NamedTuple
 
 from controller.api.base import JsonObject
+from controller.api.dependencies import WatchedObject
 from controller.api.names import Owner
 from controller.cluster.client import Cluster, ServiceAccount
-from controller.cluster.dependencies import WatchedObject
 from controller.cluster.listing import Listing, Name
 
 _CATCH_UP_SECONDS = 0.5

@@ -4,11 +4,8 @@ from collections.abc import AsyncIterator, Mapping
 
 from controller.api.base import Json, JsonObject
 from controller.api.names import FINALIZER
+from controller.api.problems import Stale
 from controller.cluster.client import JSON_PATCH, MERGE_PATCH, OPERATOR, Cluster, Rejected, path_of
-
-
-class Stale(Exception):
-    """The object has changed or gone since it was read. Nothing was written."""
 
 
 async def swap(cluster: Cluster, method: str, path: str, body: Json, content_type: str) -> JsonObject:

@@ -1,68 +1,18 @@
 """Secrets in an owner's namespace: reading any, and writing only those made for that owner."""
 
 import base64
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
-from controller.api.base import JsonObject, ObjectName
+from controller.api.base import JsonObject
 from controller.api.canonical import canonical
 from controller.api.names import MADE_FOR, SOURCES, Owner
-from controller.api.problems import Invalid, Waiting
+from controller.api.problems import Waiting
+from controller.api.secret import Secret, check_name, made_for
 from controller.cluster.client import MERGE_PATCH, OPERATOR, Cluster, Rejected, path_of
 
-_NAME = TypeAdapter(ObjectName)
 _SOURCES = TypeAdapter(dict[str, str])
-
-
-@dataclass(frozen=True, slots=True)
-class Secret:
-    name: str
-    uid: str
-    version: str
-    made_for: str | None
-    data: Mapping[str, bytes] = field(repr=False)
-    sources: Mapping[str, str] = field(default_factory=dict)
-
-    def text(self, key: str) -> str:
-        try:
-            return self.data[key].decode()
-        except UnicodeDecodeError:
-            raise Invalid(f"key {key} of Secret {self.name} is not UTF-8 text") from None
-
-    def is_made_for(self, owner: Owner) -> bool:
-        return self.made_for == _maker(owner)
-
-    def check_made_for(self, owner: Owner) -> None:
-        if not self.is_made_for(owner):
-            raise Invalid(
-                f"Secret {self.name} was not made for this {owner.kind}, so it will not be changed; "
-                "name another Secret, or delete that one"
-            )
-
-
-def _maker(owner: Owner) -> str:
-    return f"{owner.kind}/{owner.name}"
-
-
-def is_name(text: str) -> bool:
-    try:
-        _NAME.validate_python(text)
-    except ValidationError:
-        return False
-    return True
-
-
-def check_name(kind: str, name: str) -> None:
-    if not is_name(name):
-        raise Invalid(f"{name!r} is not a valid name for a {kind}")
-
-
-def check_secret_key(key: str) -> None:
-    if not re.fullmatch(r"(?!\.\.|\.$)[-._a-zA-Z0-9]{1,253}", key):
-        raise Invalid(f"{key!r} is not a valid Secret key: use letters, digits, '-', '_' and '.'")
 
 
 async def read_secret(cluster: Cluster, namespace: str, name: str) -> Secret | None:
@@ -92,7 +42,7 @@ def _sources_in(annotations: JsonObject) -> dict[str, str]:
 
 def _new_secret(owner: Owner, name: str, data: Mapping[str, str], sources: Mapping[str, str]) -> JsonObject:
     # No owner reference: it may hold the only copy of a credential.
-    annotations = {MADE_FOR: _maker(owner)} | ({SOURCES: canonical(sources)} if sources else {})
+    annotations = {MADE_FOR: made_for(owner)} | ({SOURCES: canonical(sources)} if sources else {})
     metadata = {"name": name, "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
 

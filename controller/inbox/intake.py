@@ -10,6 +10,7 @@ from controller.api.inbox import InboxSpec
 from controller.api.names import API_VERSION, DELIVERY, LANE_LABEL, PLACE, Owner
 from controller.api.owners import check_inputs
 from controller.api.problems import Invalid, Waiting
+from controller.backends.kubernetes.services import ClusterServices
 from controller.cluster.client import Rejected
 from controller.cluster.events import post_event
 from controller.inbox.backlog import Backlog, Backlogs
@@ -19,7 +20,6 @@ from controller.inbox.message import Message
 from controller.inbox.order import place_of
 from controller.inbox.store import Entry, KeyStore
 from controller.reconcile.checks import check_owner
-from controller.reconcile.services import Services
 
 _SHOWN_KEY_LENGTH = 255
 # Not every sender tries again, so going over maxPending just after a start is better than a refusal.
@@ -75,13 +75,13 @@ class _Key:
 
 
 class Intake:
-    def __init__(self, services: Services, backlogs: Backlogs) -> None:
+    def __init__(self, services: ClusterServices, backlogs: Backlogs) -> None:
         self.services = services
         self.backlogs = backlogs
         self.deliveries: Counter[tuple[str, str, str]] = Counter()
 
     def store(self, inbox: Inbox) -> KeyStore:
-        return KeyStore(self.services.cluster, inbox.namespace)
+        return KeyStore(self.services.cluster, self.services.receipts, inbox.namespace)
 
     async def warn(self, inbox: Inbox, operation: str, reason: str, message: str) -> None:
         """One Event for each Operation, however often a sender insists."""

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, NoReturn
 
 from controller.api.base import JsonObject
+from controller.api.dependencies import Dependency, Named
 from controller.api.inbox import HttpSource, InboxSpec
 from controller.api.problems import Invalid, Waiting, at
 from controller.cluster.client import MERGE_PATCH, OPERATOR, ClusterError, path_of
-from controller.cluster.dependencies import Dependency, Named
 from controller.cluster.tasks import end
 from controller.connections.brokers import BROKER_TYPES
 from controller.inbox.dead_letters import DeadLetters

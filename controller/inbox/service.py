@@ -9,6 +9,7 @@ from aiohttp import web
 
 from controller.api.base import JsonObject
 from controller.api.tenant import working_for
+from controller.backends.kubernetes.services import ClusterServices
 from controller.cluster.subscriptions import Scope, Subscription, Watch
 from controller.inbox.backlog import Backlogs
 from controller.inbox.delivery import INBOX_LABEL
@@ -17,7 +18,6 @@ from controller.inbox.follow import Mirroring, Name, name_of
 from controller.inbox.intake import Intake
 from controller.inbox.runner import Runner
 from controller.inbox.server import Listener, serve
-from controller.reconcile.services import Services
 
 __all__ = ["InboxService", "Listener"]
 
@@ -44,7 +44,7 @@ class _Connections:
 
 class InboxService:
     def __init__(
-        self, services: Services, watch: Watch, namespaces: Sequence[str], listener: Listener | None
+        self, services: ClusterServices, watch: Watch, namespaces: Sequence[str], listener: Listener | None
     ) -> None:
         self._watch = watch
         self._listener = listener

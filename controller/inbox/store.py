@@ -10,6 +10,7 @@ from controller.api.receipt import End, Failure
 from controller.cluster.client import METADATA_LIST, OPERATOR, Cluster, Rejected, path_of
 from controller.cluster.objects import each_in
 from controller.inbox.delivery import ALIAS_LABEL, INBOX_LABEL, Delivery
+from controller.reconcile.ports import RecordStore
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +28,8 @@ class Entry:
 
 
 class KeyStore:
-    def __init__(self, cluster: Cluster, namespace: str) -> None:
+    def __init__(self, cluster: Cluster, receipts: RecordStore, namespace: str) -> None:
+        self._receipts = receipts
         self._cluster = cluster
         self._namespace = namespace
 
@@ -68,9 +70,8 @@ class KeyStore:
         return entry
 
     async def _entry(self, name: str, operation: JsonObject | None) -> Entry | None:
-        receipt_name = Owner("Operation", self._namespace, name).receipt_name
-        receipt = await self._cluster.get(OPERATOR, path_of("Receipt", self._namespace, receipt_name))
-        journal = receipt["spec"] if receipt else {}
+        receipt = await self._receipts.load(Owner("Operation", self._namespace, name))
+        journal = receipt.spec if receipt else {}
         metadata = operation["metadata"] if operation else {}
         # `fixpoint forget` leaves a Receipt that records nothing.
         if not (operation or journal.get("delivery") or journal.get("end") or journal.get("records")):

@@ -4,31 +4,22 @@ import asyncio
 import hmac
 from collections.abc import Callable, Container, Iterable, Sequence, Set
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from controller.api.base import Json, JsonObject, Model
+from controller.api.base import Json, Model
 from controller.api.canonical import digest
-from controller.api.problems import Invalid, Waiting
-from controller.cluster.client import OPERATOR, path_of
-from controller.cluster.dependencies import Dependency, Named
-from controller.cluster.objects import Object
-from controller.cluster.secrets import Secret, check_name, is_name, secret_from
-from controller.cluster.shared_reads import SharedReads
+from controller.api.dependencies import Dependency, Named
+from controller.api.problems import Invalid, Stale, Waiting
+from controller.api.secret import Secret, check_name, is_name
 from controller.connections.link import Link
 from controller.expressions.redaction import Redactor
 from controller.expressions.sealed import SecretRef, reveal, secret_refs
+from controller.reconcile.ports import Connection
 from controller.reconcile.sealed_connections import SealedConnection, seal_connection
 from controller.reconcile.secrecy import Secrecy
 from controller.reconcile.services import Services
 
 M = TypeVar("M", bound=Model)
-
-
-class Sharing(NamedTuple):
-    """Permission to use reads made for other passes, if they began after this `time.monotonic`."""
-
-    reads: SharedReads
-    not_before: float
 
 
 class Access:
@@ -37,50 +28,58 @@ class Access:
         services: Services,
         namespace: str,
         note: Callable[[Dependency], None] = lambda dependency: None,
-        sharing: Sharing | None = None,
+        not_before: float | None = None,
         secrecy: Secrecy | None = None,
     ) -> None:
+        """With `not_before`, it may use reads made for other passes that began after that time."""
         self.redactor = secrecy.redactor if secrecy else Redactor()
         self._secrecy = secrecy
         self._services = services
         self._namespace = namespace
         self._note = note
-        self._sharing = sharing
+        self._not_before = not_before
         self._secrets: dict[str, Secret | None] = {}
-        self._connections: dict[str, Object | None] = {}
+        self._connections: dict[str, Connection | None] = {}
         self._links: dict[str, tuple[Link, SealedConnection]] = {}
         self._reading = asyncio.Lock()
 
     def forget_reads(self) -> None:
         """For when this pass may itself have changed a Secret or a Connection."""
-        self._sharing = None
+        self._not_before = None
         self._secrets.clear()
         self._connections.clear()
         self._links.clear()
 
-    async def _read(self, named: Named) -> JsonObject | None:
+    def _use(self, named: Named) -> None:
         check_name(*named)
         self._note(named)
-        path = path_of(named.kind, self._namespace, named.name)
-        if self._sharing:
-            return await self._sharing.reads.get(path, self._sharing.not_before)
-        return await self._services.cluster.get(OPERATOR, path)
 
     async def secret(self, name: str) -> Secret | None:
         async with self._reading:
             if name not in self._secrets:
-                body = await self._read(Named("Secret", name))
-                self._secrets[name] = None if body is None else secret_from(body)
+                self._use(Named("Secret", name))
+                self._secrets[name] = await self._services.secrets.read(
+                    self._namespace, name, self._not_before
+                )
             return self._secrets[name]
 
-    async def connection(self, name: str) -> Object | None:
+    async def connection(self, name: str) -> Connection | None:
         async with self._reading:
             if name not in self._connections:
-                body = await self._read(Named("Connection", name))
-                self._connections[name] = (
-                    None if body is None else Object(self._services.cluster, "Connection", body)
-                )
+                self._use(Named("Connection", name))
+                reading = self._services.connections.read(self._namespace, name, self._not_before)
+                self._connections[name] = await reading
             return self._connections[name]
+
+    async def hold_connections(self, names: Iterable[str]) -> None:
+        for name in sorted(names):
+            while connection := await self.connection(name):
+                try:
+                    self._connections[name] = await self._services.connections.hold(connection)
+                    break
+                except Stale:
+                    # Most likely another Stack has just done the same.
+                    self.forget_reads()
 
     async def reveal(self, sealed: M, refs: Set[SecretRef] | None = None) -> M:
         """`refs` are its secrets, if the caller has them at hand."""
@@ -101,7 +100,7 @@ class Access:
         for name in sorted(connections):
             if connection := await self.connection(name):
                 with suppress(Invalid):
-                    refs |= (await seal_connection(connection.body["spec"], self._services.templates)).secrets
+                    refs |= (await seal_connection(connection.spec, self._services.templates)).secrets
         for ref in sorted(refs):
             await self._hide_used(ref)
 
@@ -142,7 +141,7 @@ class Access:
             raise Waiting(f"waiting for Connection {name} in namespace {self._namespace}")
         services = self._services
         try:
-            sealed = await seal_connection(connection.body["spec"], services.templates)
+            sealed = await seal_connection(connection.spec, services.templates)
             link = services.links.link(self._namespace, name, await self.reveal(sealed.spec, sealed.secrets))
         except Invalid as error:
             raise Invalid(f"Connection {name}: {error}") from error

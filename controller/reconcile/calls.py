@@ -24,10 +24,9 @@ from controller.engine.events import (
 )
 from controller.engine.machine import advance
 from controller.engine.outcomes import Accepted, Done, Finding, Outcome
-from controller.expressions.sealed import effect_fields
 from controller.reconcile import keeping
 from controller.reconcile.backlog import Answer
-from controller.reconcile.reports import Proposal, Report, Verb, of_run
+from controller.reconcile.reports import Report, of_run
 from controller.reconcile.targets import NEVER_SENT, Target, bounded
 from controller.reconcile.visit import Visit
 
@@ -136,7 +135,7 @@ class Driver:
                 answer.event, outcome=replace(outcome, answer={}), kept=self._with(outcome, kept)
             )
         visit.backlog.add(answer)
-        await keeping.store_unstored(visit.services.cluster, visit.owner, answer)
+        await keeping.store_unstored(visit.services.secrets, visit.owner, answer)
         if call.secret_outputs or self._target.context.connection is None:
             visit.access.forget_reads()
         self._advance(answer.event)
@@ -197,24 +196,20 @@ class Driver:
             visit.services.observer.duplicate_suppressed(visit.owner, guard)
 
 
-_VERBS: dict[str, Verb] = {"create": "create", "update": "update", "delete": "delete"}
+class Sender:
+    """The operator's executor."""
 
+    async def perform(
+        self, visit: Visit, record: Record, side: records.Side, run: Run, diff: Sequence[Difference]
+    ) -> Report:
+        assert run.call is not None
+        driver = Driver(await Target.of(visit, run.call), record, side, run)
+        wait = await driver.drive()
+        stored = records.run_of(record, side)
+        if driver.run is run and stored and stored.state is State.FAILED:
+            # Still backing off from a refusal, which stands until another try replaces it.
+            return of_run(visit.owner, record, side)
+        return of_run(visit.owner, record.but(**{side: driver.run}), side, wait)
 
-async def perform(
-    visit: Visit, record: Record, side: records.Side, run: Run, diff: Sequence[Difference] = ()
-) -> Report:
-    """Drive a new or unfinished run. `record` is staged along with the run's first change."""
-    assert run.call is not None
-    target = await Target.of(visit, run.call)
-    if visit.read_only:
-        proposal = Proposal(
-            _VERBS.get(run.purpose, "run"), target.protection.guard, effect_fields(target.sealed), diff
-        )
-        return Report(record.slot, State.PENDING, run.message, proposal=proposal)
-    driver = Driver(target, record, side, run)
-    wait = await driver.drive()
-    stored = records.run_of(record, side)
-    if driver.run is run and stored and stored.state is State.FAILED:
-        # Still backing off from a refusal, which stands until another try replaces it.
-        return of_run(visit.owner, record, side)
-    return of_run(visit.owner, record.but(**{side: driver.run}), side, wait)
+    def halts_at(self, report: Report) -> bool:
+        return not report.is_finished

@@ -9,8 +9,8 @@ from controller.api.limits import MAX_NESTING
 from controller.api.names import OwnerKind
 from controller.api.owners import OperationSpec, StackSpec
 from controller.api.problems import Invalid, at, parse
+from controller.api.secret import check_secret_key
 from controller.api.steps import Action, Step
-from controller.cluster.secrets import check_secret_key
 from controller.expressions.evaluator import UNKNOWN, Scope
 from controller.expressions.templates import Templates
 from controller.reconcile.memo import Memo

@@ -15,7 +15,6 @@ from controller.api.status import Phase, State
 from controller.engine import keys, records, runs
 from controller.engine.outcomes import Absent, Unavailable
 from controller.reconcile import rivals
-from controller.reconcile.calls import perform
 from controller.reconcile.ensure.keeper import farewell_from_draft, without_thing
 from controller.reconcile.ensure.look import RECHECK_SECONDS
 from controller.reconcile.holders import Holding
@@ -51,14 +50,14 @@ def let_go(visit: Visit, record: Record) -> None:
 
 
 async def clean_up(visit: Visit, current: Set[Slot]) -> list[Report]:
-    """Stops at the first step whose things cannot be deleted yet. A read-only pass lists them all."""
+    """Stops at the first step whose things cannot be deleted yet."""
     leftovers = [record for record in visit.journal if record.thing and record.slot not in current]
     leftovers.sort(key=lambda record: -record.position)
     reports: list[Report] = []
     for _, group in groupby(leftovers, key=lambda record: (record.position, record.step)):
         jobs = [(record.slot, partial(_delete, visit, record.slot, current)) for record in group]
         reports += [with_way_out(visit, report) for report in await visit.side_by_side(jobs)]
-        if not (visit.read_only or all(report.is_finished for report in reports)):
+        if visit.halts_at(*reports):
             break
     return [report for report in reports if not report.is_finished]
 
@@ -186,7 +185,7 @@ async def _send_farewell(visit: Visit, record: Record, thing: Thing) -> Report:
             cause = finding.message if isinstance(finding, Unavailable) else f"{where} is not found"
             return _never_read_back(visit, slot, cause)
         record = record.but(thing=thing.but(seen=True))
-    return await perform(visit, record, "undo", runs.succeeding(previous, fresh))
+    return await visit.perform(record, "undo", runs.succeeding(previous, fresh))
 
 
 def _never_read_back(visit: Visit, slot: Slot, cause: str) -> Report:

@@ -10,7 +10,6 @@ from dataclasses import replace
 from controller.api.receipt import Record, Slot
 from controller.api.status import Phase, State
 from controller.engine import records
-from controller.reconcile.calls import perform
 from controller.reconcile.reports import Report, advice
 from controller.reconcile.trail import Trail
 from controller.reconcile.visit import Visit
@@ -27,7 +26,7 @@ async def send_wanted(visit: Visit, trail: Trail, current: Slot) -> Report | Non
     """A report while one that was asked for is under way. It goes before the current value."""
     for record in _left_undone(visit, trail, current):
         if record.is_wanted and (run := record.run) and run.state is State.PENDING and run.call:
-            report = await perform(visit, record, "run", run)
+            report = await visit.perform(record, "run", run)
             if report.state in (State.PENDING, State.STARTED, State.IN_DOUBT):
                 return replace(report, message=f"for the earlier value {record.per}: {report.message}")
     return None

@@ -16,10 +16,10 @@ from pydantic import ValidationError
 from controller.api.base import Json, JsonObject
 from controller.api.canonical import canonical
 from controller.api.names import Owner, step_label
+from controller.api.problems import Forbidden
 from controller.api.receipt import Record, Thing
-from controller.cluster.client import Cluster, Rejected, path_of
-from controller.cluster.objects import each_in
 from controller.engine import records
+from controller.reconcile.ports import Receipt, RecordStore
 
 _LOGIN_SECONDS = 30
 
@@ -88,12 +88,10 @@ class Holders:
         for index in (self._recorded, self._reserved, self._by_address, self._asked):
             index.clear()
 
-    def notice(self, receipt: JsonObject, is_deleted: bool = False) -> None:
-        metadata, spec = receipt["metadata"], receipt["spec"]
-        if spec["owner"]["kind"] != "Stack":
+    def notice(self, receipt: Receipt, is_deleted: bool = False) -> None:
+        owner, uid, generation = receipt.owner, receipt.uid, receipt.revision
+        if owner.kind != "Stack":
             return
-        owner = Owner("Stack", metadata["namespace"], spec["owner"]["name"])
-        uid, generation = metadata["uid"], metadata["generation"]
         (known_uid, known_generation), before = self._recorded.get(owner, (("", 0), []))
         # The watch lags behind the passes, which tell of their own writes.
         if known_uid == uid and known_generation >= generation and not is_deleted:
@@ -102,7 +100,7 @@ class Holders:
         if is_deleted:
             self._recorded.pop(owner, None)
         else:
-            self._recorded[owner] = (uid, generation), self._list(_holdings_in(owner, spec))
+            self._recorded[owner] = (uid, generation), self._list(_holdings_in(owner, receipt.spec))
 
     def reserve(self, holding: Holding) -> None:
         self._reserved.setdefault(holding.owner, []).extend(self._list([holding]))
@@ -112,7 +110,7 @@ class Holders:
             self._reserved[holding.owner].remove(holding)
             self._unlist([holding])
 
-    def pass_ended(self, owner: Owner, receipt: JsonObject | None) -> None:
+    def pass_ended(self, owner: Owner, receipt: Receipt | None) -> None:
         """All that the pass took up is in its Receipt now."""
         if receipt:
             self.notice(receipt)
@@ -156,12 +154,12 @@ class Holders:
             and (None in (each.id, ours.id) or str(each.id) == str(ours.id))
         ]
 
-    async def load(self, cluster: Cluster, namespace: str) -> None:
+    async def load(self, store: RecordStore, namespace: str) -> None:
         """Where no watch runs: from as many Receipts as the caller may list."""
         async with self._loading:
             for scope in () if self._is_loaded else (None, namespace):
-                with suppress(Rejected):
-                    async for receipt in each_in(cluster, path_of("Receipt", scope)):
+                with suppress(Forbidden):
+                    async for receipt in store.each(scope):
                         self.notice(receipt)
                     self._is_loaded = scope is None
                     return

@@ -1,28 +1,20 @@
 """A Receipt during one pass: changes are staged in memory and written by compare-and-swap."""
 
 import asyncio
-import hashlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
 from controller.api.base import JsonObject
 from controller.api.canonical import size_of
 from controller.api.limits import MAX_OUTPUT_BYTES, MAX_RECEIPT_BYTES, MIB
-from controller.api.names import API_VERSION, FINALIZER, GROUP, Owner
-from controller.api.problems import Invalid, parse
+from controller.api.names import Owner
+from controller.api.problems import Invalid, Stale, parse
 from controller.api.receipt import OwnerName, ReceiptSpec, Record, Slot
-from controller.cluster.client import Cluster, path_of
-from controller.cluster.objects import Object, Stale, swap
+from controller.reconcile.ports import Needs, Receipt, RecordStore
 
 # Left free when a call starts, so that its outcome can always be recorded.
 _ROOM_FOR_OUTCOMES = 2 * MAX_OUTPUT_BYTES
 _LONGEST_LINGER = 0.1
-_NEEDS_PREFIX = f"needs.{GROUP}/"
-
-
-def needs_label(connection: str) -> str:
-    """The label on every Receipt that needs this Connection to delete something."""
-    return _NEEDS_PREFIX + hashlib.sha256(connection.encode()).hexdigest()[:32]
 
 
 class _Encoded(NamedTuple):
@@ -31,13 +23,13 @@ class _Encoded(NamedTuple):
 
 
 class Journal:
-    def __init__(self, cluster: Cluster, owner: Owner, receipt: Object | None, started_at: float) -> None:
+    def __init__(self, store: RecordStore, owner: Owner, receipt: Receipt | None, started_at: float) -> None:
         self.owner = owner
         self.receipt = receipt
         self.before_write: Callable[[], Awaitable[None]] | None = None
         self.has_many_writers = False
         self._last_write_seconds = 0.0
-        self._cluster = cluster
+        self._store = store
         spec = self._parse(receipt) if receipt else self._blank(started_at)
         self.header = spec.but(records=[])
         self._records = {record.slot: record for record in spec.records}
@@ -49,27 +41,26 @@ class Journal:
         self._is_presumed = False
 
     @classmethod
-    def presumed_absent(cls, cluster: Cluster, owner: Owner, started_at: float) -> "Journal":
+    def presumed_absent(cls, store: RecordStore, owner: Owner, started_at: float) -> "Journal":
         """Saves a read. If there is one after all, the first write or `confirm_absence` raises Stale."""
-        journal = cls(cluster, owner, None, started_at)
+        journal = cls(store, owner, None, started_at)
         journal._is_presumed = True
         return journal
 
     async def confirm_absence(self) -> None:
         """Before anything is done or shown that no write to the Receipt goes ahead of."""
         if self._is_presumed and self.receipt is None:
-            if await Object.read(self._cluster, "Receipt", self.owner.namespace, self.owner.receipt_name):
+            if await self._store.load(self.owner):
                 raise Stale(self.owner.receipt_name)
             self._is_presumed = False
 
     @classmethod
-    async def read(cls, cluster: Cluster, owner: Owner, started_at: float) -> "Journal":
-        receipt = await Object.read(cluster, "Receipt", owner.namespace, owner.receipt_name)
-        return cls(cluster, owner, receipt, started_at)
+    async def read(cls, store: RecordStore, owner: Owner, started_at: float) -> "Journal":
+        return cls(store, owner, await store.load(owner), started_at)
 
-    def _parse(self, receipt: Object) -> ReceiptSpec:
+    def _parse(self, receipt: Receipt) -> ReceiptSpec:
         try:
-            return parse(ReceiptSpec, receipt.body["spec"])
+            return parse(ReceiptSpec, receipt.spec)
         except Invalid as error:
             raise Invalid(
                 f"Receipt {self.owner.receipt_name} cannot be read by this release: {error}"
@@ -197,37 +188,13 @@ class Journal:
         began = asyncio.get_running_loop().time()
         staged, callbacks, self._on_written = self._staged, self._on_written, []
         spec = self.header.wire() | {"records": [encoded.wire for encoded in self._encode()]}
-        held, labels = self.needs_cleanup, {needs_label(name): "" for name in self.needed_connections}
+        needs = Needs(self.needs_cleanup, self.needed_connections)
         if self.before_write:
             await self.before_write()
         if self.receipt is None:
-            await self._create(spec, held, labels)
+            self.receipt = await self._store.create(self.owner, spec, needs)
         else:
-            await self.receipt.replace({"/spec": spec} | _metadata_changes(self.receipt, held, labels))
+            self.receipt = await self._store.commit(self.receipt, spec, needs)
         self._written, self._last_write_seconds = staged, asyncio.get_running_loop().time() - began
         for callback in callbacks:
             callback()
-
-    async def _create(self, spec: JsonObject, held: bool, labels: dict[str, str]) -> None:
-        # No owner reference and none of the owner's labels, so that nothing prunes it with its owner.
-        metadata = {
-            "name": self.owner.receipt_name,
-            "labels": labels,
-            "finalizers": [FINALIZER] if held else [],
-        }
-        body = {"apiVersion": API_VERSION, "kind": "Receipt", "metadata": metadata, "spec": spec}
-        created = await swap(
-            self._cluster, "POST", path_of("Receipt", self.owner.namespace), body, "application/json"
-        )
-        self.receipt = Object(self._cluster, "Receipt", created)
-
-
-def _metadata_changes(receipt: Object, held: bool, needs: dict[str, str]) -> JsonObject:
-    changes: JsonObject = {}
-    if (finalizers := receipt.finalizers_for(held)) is not None:
-        changes["/metadata/finalizers"] = finalizers
-    current = receipt.metadata.get("labels") or {}
-    labels = {key: value for key, value in current.items() if not key.startswith(_NEEDS_PREFIX)} | needs
-    if labels != current:
-        changes["/metadata/labels"] = labels
-    return changes

@@ -13,12 +13,12 @@ from controller.api.marks import Render
 from controller.api.names import Owner
 from controller.api.problems import Invalid, Waiting, at
 from controller.api.receipt import NOTHING_KEPT, Call, Kept
-from controller.cluster.client import Cluster, Rejected
-from controller.cluster.secrets import Secret, read_secret, try_creating_secret, write_secret
+from controller.api.secret import Secret
 from controller.expressions.evaluator import Scope
 from controller.expressions.judge import Judge
 from controller.expressions.sealed import SecretRef
 from controller.reconcile.backlog import Answer, SecretValues
+from controller.reconcile.ports import Secrets
 from controller.reconcile.shown_once import recipes_of
 from controller.reconcile.visit import Visit
 
@@ -74,7 +74,7 @@ async def check_secret_is_ours(visit: Visit, name: str) -> Secret | None:
 async def check_secret_can_be_written(visit: Visit, name: str) -> None:
     """Before a call, since its answer may be the only sight of the value."""
     if await check_secret_is_ours(visit, name) is None:
-        await try_creating_secret(visit.services.cluster, visit.owner, name)
+        await visit.services.secrets.check_creatable(visit.owner, name)
 
 
 def _is_sensitive(template: Json, value: str, outputs: JsonObject, ref: JsonObject | None) -> bool:
@@ -165,34 +165,26 @@ def _as_secret(value: Json) -> str:
     return plain_text(value)
 
 
-async def _store(cluster: Cluster, owner: Owner, secret: SecretValues, kept: Kept) -> Kept:
-    """Write the Secret. What can never succeed becomes a problem in `kept`; the rest raises ClusterError."""
-    for tries_left in reversed(range(_TRIES)):
-        try:
-            current = await read_secret(cluster, owner.namespace, secret.name)
-            await write_secret(cluster, owner, secret.name, secret.values, current, secret.sources)
-            break
-        except Invalid as error:
-            return kept.but(problem=f"secretOutputs could not be stored: {error}")
-        except Rejected as error:
-            if error.status in (413, 422):
-                return kept.but(problem=f"the API server refused Secret {secret.name} ({error.reason})")
-            if error.status != 409 or not tries_left:
-                raise
+async def _store(secrets: Secrets, owner: Owner, secret: SecretValues, kept: Kept) -> Kept:
+    """Write the Secret. What can never succeed becomes a problem in `kept`; the rest raises BackendError."""
+    try:
+        await secrets.write(owner, secret.name, secret.values, secret.sources)
+    except Invalid as error:
+        return kept.but(problem=f"secretOutputs could not be stored: {error}")
     return kept
 
 
-async def store_unstored(cluster: Cluster, owner: Owner, answer: Answer) -> None:
+async def store_unstored(secrets: Secrets, owner: Owner, answer: Answer) -> None:
     if answer.unstored:
-        kept = await _store(cluster, owner, answer.unstored, answer.event.kept)
+        kept = await _store(secrets, owner, answer.unstored, answer.event.kept)
         answer.event, answer.unstored = replace(answer.event, kept=kept), None
 
 
 async def keep(visit: Visit, wanted: Wanted, answer: JsonObject, earlier: Kept = NOTHING_KEPT) -> Kept:
     """Gather and store, for an answer that can be had again if the Secret cannot be written now."""
     kept, secret = await gather(visit, wanted, answer, earlier)
-    if secret is None or visit.read_only:
+    if secret is None:
         return kept
-    kept = await _store(visit.services.cluster, visit.owner, secret, kept)
+    kept = await _store(visit.services.secrets, visit.owner, secret, kept)
     visit.access.forget_reads()
     return kept

@@ -15,7 +15,8 @@ from controller.api.place import Place
 from controller.api.receipt import Record
 from controller.api.status import Phase
 from controller.engine import records
-from controller.reconcile import history
+from controller.reconcile.ports import Receipt
+from controller.reconcile.subject import Subject
 
 Lane = tuple[str, str]  # its namespace and hash
 
@@ -43,29 +44,30 @@ class Lanes:
         for index in (self._unfinished, self._lane_of, self._entered, self._highest):
             index.clear()
 
-    def notice(self, owner: Owner, operation: JsonObject | None) -> Owner | None:
+    def notice(self, owner: Owner, operation: Subject | None) -> Owner | None:
         """The Operation whose turn has come by this change. None stands for one that is gone."""
-        place = Place.of(operation) if operation else None
+        place = Place.of(operation.manifest) if operation else None
         lane = (owner.namespace, place.lane) if place else self._lane_of.get(owner)
         if lane is None:
             return None
         before = self._turn(lane)
-        if operation and place and not history.has_ended(operation):
+        if operation and place and not operation.has_ended:
             self._unfinished[lane][owner] = _Rank(
-                place.is_retried or not history.has_started(operation), place.position, owner.name
+                place.is_retried or operation.started_as is None, place.position, owner.name
             )
             self._lane_of[owner] = lane
         else:
             self._leave(owner, lane)
-            if operation and place and operation["status"]["phase"] == Phase.SUCCEEDED:
+            if operation and place and operation.status["phase"] == Phase.SUCCEEDED:
                 self.has_run(owner, place)
         return turn[0] if (turn := self._turn(lane)) and turn != before else None
 
-    def notice_receipt(self, owner: Owner, receipt: JsonObject, is_deleted: bool) -> None:
-        if (place := Place.read(receipt.get("place"))) is None:
+    def notice_receipt(self, receipt: Receipt, is_deleted: bool) -> None:
+        owner = receipt.owner
+        if (place := Place.read(receipt.spec.get("place"))) is None:
             return
         key = (owner.namespace, place.lane), place.scale
-        if not is_deleted and _has_left_effects(receipt):
+        if not is_deleted and _has_left_effects(receipt.spec):
             self.has_run(owner, place)
         elif is_deleted and key in self._highest and self._highest[key].owner == owner:
             del self._highest[key]

@@ -14,7 +14,6 @@ from controller.engine.outcomes import Absent, Unavailable
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.sealed import effect_fields, has_unknown
 from controller.reconcile import earlier_values, keeping, shown_once
-from controller.reconcile.calls import perform
 from controller.reconcile.reports import Proposal, Report, advice, label, of_run, renamed_conflict
 from controller.reconcile.targets import Target
 from controller.reconcile.trail import Trail
@@ -99,7 +98,7 @@ class _OnceTurn:
         fresh = await self._fresh(run.started_at if run else visit.now)
         if run is None:
             return await self._first_time(fresh)
-        if visit.read_only and run.state is not State.PENDING and _is_unknown(fresh):
+        if self._turn.may_rest_on_unknowns and run.state is not State.PENDING and _is_unknown(fresh):
             return Report(record.slot, run.state, proposal=Proposal("unknown"))
         if run.state is State.DONE:
             return await self._again(run, fresh)
@@ -115,7 +114,7 @@ class _OnceTurn:
     async def _start(self, run: Run) -> Report:
         turn, remakes = self._turn, self._visit.journal.header.remakes
         record = self._record.but(action=turn.step.action_name, position=turn.position, remakes=remakes)
-        return await perform(self._visit, record, "run", run)
+        return await self._visit.perform(record, "run", run)
 
     async def _start_next_round(self) -> Report:
         self._record = records.next_round(self._record)

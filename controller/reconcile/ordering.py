@@ -13,7 +13,7 @@ from controller.reconcile.visit import Visit
 async def wait_for_turn(visit: Visit) -> Summary | None:
     """None once it is this Operation's turn. If a higher version has run by then, that is its end."""
     services, owner, journal = visit.services, visit.owner, visit.journal
-    if (place := Place.of(visit.subject.body)) is None:
+    if (place := Place.of(visit.subject.manifest)) is None:
         return None
     await services.listings.complete("Operation")
     if not services.lanes.enter(owner, place):
@@ -39,14 +39,14 @@ def wait_for_strays(visit: Visit) -> Summary | None:
 
 def note_failure(visit: Visit) -> None:
     """Before the lane moves on: a version that failed half-way has still left its mark."""
-    place = Place.of(visit.subject.body)
-    if place and not visit.read_only and any(map(records.is_standing, visit.journal)):
+    place = Place.of(visit.subject.manifest)
+    if place and any(map(records.is_standing, visit.journal)):
         visit.services.lanes.has_run(visit.owner, place)
 
 
 async def go_to_the_back(visit: Visit) -> None:
     """Before a dead letter is retried: the lane has moved on without it."""
-    if (place := Place.of(visit.subject.body)) and not visit.read_only:
+    if place := Place.of(visit.subject.manifest):
         last = visit.services.lanes.last_position(visit.owner, place)
         position = max(position_at(visit.now), last + 1)
-        await visit.subject.mark({PLACE: place.but(position=position, is_retried=True).annotation()})
+        await visit.mark({PLACE: place.but(position=position, is_retried=True).annotation()})

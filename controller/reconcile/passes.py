@@ -3,20 +3,19 @@
 import contextlib
 from dataclasses import replace
 
+from controller.api.dependencies import Named
 from controller.api.names import FORGET, RESOLVE
 from controller.api.owners import OperationSpec, StackSpec
-from controller.api.problems import Invalid, Waiting, at
+from controller.api.problems import BackendError, Invalid, Stale, Waiting, at
+from controller.api.secret import is_name
 from controller.api.status import Phase
 from controller.api.steps import Action, Ensure
-from controller.cluster.client import ClusterError
-from controller.cluster.dependencies import Named
-from controller.cluster.objects import Stale
-from controller.cluster.secrets import is_name
-from controller.reconcile import checks, cleanup, finalizers, history, operation, stack, status
+from controller.reconcile import checks, cleanup, operation, stack, status
 from controller.reconcile.access import check_connection_type
 from controller.reconcile.reports import Summary, earliest, summarise
 from controller.reconcile.requests import forget_if_asked
 from controller.reconcile.settle import settle
+from controller.reconcile.subject import shows_progress
 from controller.reconcile.visit import Visit, connection_of
 
 # A stall is looked at again now and then, in case the change that ends it was missed.
@@ -39,12 +38,7 @@ async def run_pass(visit: Visit) -> float | None:
         await visit.progress.finish()
     # Progress in status without a Receipt would read as a lost Receipt.
     is_new = journal.receipt is None
-    if (
-        is_new
-        and summary
-        and not summary.keeps_steps
-        and history.shows_progress(status.project(visit, summary))
-    ):
+    if is_new and summary and not summary.keeps_steps and shows_progress(status.project(visit, summary)):
         journal.touch()
     if (
         summary
@@ -56,14 +50,14 @@ async def run_pass(visit: Visit) -> float | None:
         journal.prove_current()
     await journal.commit()
     await journal.confirm_absence()
-    visit.services.holders.pass_ended(visit.owner, journal.receipt.body if journal.receipt else None)
+    visit.services.holders.pass_ended(visit.owner, journal.receipt)
 
-    await finalizers.hold_connections(visit)
-    released = connections_before - journal.needed_connections
-    await finalizers.release_connections(visit.services.cluster, visit.owner.namespace, released)
+    await visit.access.hold_connections(visit.journal.needed_connections)
+    for name in sorted(connections_before - journal.needed_connections):
+        await visit.services.connections.release(visit.owner.namespace, name)
     if summary and journal.receipt:
         # Also for an owner that only replayed its Receipt: restored without it, it must know to wait.
-        await visit.subject.mark(history.started_mark(visit.subject.body))
+        await visit.mark(visit.subject.started_mark)
     if summary:
         await status.publish(visit, summary)
     await _close_requests(visit)
@@ -80,9 +74,9 @@ async def _work(visit: Visit) -> Summary | None:
         cleanup.weaken_policies(visit)
     if subject.is_deleting:
         return await stack.tear_down(visit) if is_stack and subject.is_held else None
-    if not forget_if_asked(subject, visit.journal, visit.now):
+    if not forget_if_asked(subject.annotations.get(FORGET), subject.uid, visit.journal, visit.now):
         visit.requests.postpone(FORGET)
-    if visit.journal.receipt is None and not visit.journal.is_staged and history.shows_history(subject.body):
+    if visit.journal.receipt is None and not visit.journal.is_staged and subject.shows_history:
         return _awaiting_receipt(visit)
     # A finished Operation has nothing left to hold back, unless it is asked to run again.
     if visit.raw_spec.get("suspend") and not (_is_over(visit) and visit.requests.resolution is None):
@@ -127,25 +121,25 @@ def _halted(visit: Visit, summary: Summary) -> Summary:
 
 
 async def valid_spec(visit: Visit) -> StackSpec | OperationSpec:
-    body, services, journal = visit.subject.body, visit.services, visit.journal
+    body, services, journal = visit.subject.manifest, visit.services, visit.journal
     spec = checks.parse_owner(visit.owner.kind, body)
     if isinstance(spec, StackSpec):
         await checks.check_nothing_waits_on_time(spec, services.templates)
     # An Operation that is over replays its end, whatever checks a later release adds.
     if _is_over(visit) or _has_passed_checks(visit):
         return spec
-    if not history.is_dead_letter(body) or journal.receipt is not None:
+    if not visit.subject.is_dead_letter or journal.receipt is not None:
         await checks.check_parsed(spec, body, services.templates, services.actions)
         await _check_connection_types(visit, spec)
     return spec
 
 
 def _has_passed_checks(visit: Visit) -> bool:
-    body, seen = visit.subject.body, visit.subject.status
-    if (seen.get("phase"), seen.get("observedGeneration")) == (Phase.READY, body["metadata"]["generation"]):
+    seen = visit.subject.status
+    if (seen.get("phase"), seen.get("observedGeneration")) == (Phase.READY, visit.subject.generation):
         return True
     # The Receipt takes the hashes only of a spec that has passed, or of a dead letter.
-    return visit.is_as_recorded and not history.is_dead_letter(body)
+    return visit.is_as_recorded and not visit.subject.is_dead_letter
 
 
 async def _check_connection_types(visit: Visit, spec: StackSpec | OperationSpec) -> None:
@@ -162,25 +156,25 @@ async def _check_connection_type(visit: Visit, verb: Action | Ensure) -> None:
     if connection and is_name(connection) and (found := await visit.access.connection(connection)):
         performer = actions.resource(name) if isinstance(verb, Ensure) else actions.effect(name)
         with at(name, "connection"):
-            check_connection_type(connection, found.body["spec"], performer.connection_types)
+            check_connection_type(connection, found.spec, performer.connection_types)
         with at(name):
-            performer.check_with(action, found.body["spec"])
+            performer.check_with(action, found.spec)
 
 
 async def _prepare_for_write(visit: Visit) -> None:
     """The owner is marked before it has a Receipt, and held before there is anything to delete."""
     needs_cleanup = visit.journal.needs_cleanup
     await visit.progress.finish()
-    await status.lift_end(visit.subject)
-    await visit.subject.mark(history.started_mark(visit.subject.body), held=needs_cleanup or None)
+    visit.subject = await status.lift_end(visit.services.owners, visit.subject)
+    await visit.mark(visit.subject.started_mark, held=needs_cleanup or None)
     if needs_cleanup:
-        await finalizers.hold_connections(visit)
+        await visit.access.hold_connections(visit.journal.needed_connections)
 
 
 async def _show_progress(visit: Visit) -> None:
     phase = Phase.UNDOING if visit.journal.header.failure else Phase.RUNNING
     summary = Summary(Phase.DELETING if visit.subject.is_deleting else phase, "a call is in progress")
-    with contextlib.suppress(ClusterError, Stale):
+    with contextlib.suppress(BackendError, Stale):
         await status.publish(visit, summary)
 
 
@@ -192,4 +186,4 @@ async def _close_requests(visit: Visit) -> None:
             "the resolution does not apply to the step as it is now; look at its status and decide again"
         )
         await visit.announce("Warning", "ResolutionIgnored", message)
-    await visit.subject.mark(dict.fromkeys(requests.spent), held=visit.journal.needs_cleanup)
+    await visit.mark(dict.fromkeys(requests.spent), held=visit.journal.needs_cleanup)

@@ -1,28 +1,33 @@
-"""What applying a manifest would do: the operator's own pass, with every call and write left out."""
+"""What applying a manifest would do: the operator's own steps, with an executor that changes nothing."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from controller.actions.protocol import Difference
 from controller.api.base import Json, JsonObject
 from controller.api.names import DELIVERY, Owner
 from controller.api.owners import StackSpec
 from controller.api.problems import Invalid
+from controller.api.receipt import Record, Run
+from controller.api.secret import Secret
 from controller.api.status import Guard, Phase, State
-from controller.cluster.objects import Object
-from controller.engine import runs
+from controller.engine import records, runs
 from controller.expressions.redaction import Redactor
-from controller.expressions.sealed import display
-from controller.reconcile import checks, cleanup, history, operation, stack
+from controller.expressions.sealed import display, effect_fields
+from controller.reconcile import checks, cleanup, operation, stack
 from controller.reconcile.backlog import Backlog
 from controller.reconcile.journal import Journal
-from controller.reconcile.reports import Report
+from controller.reconcile.ports import Owners, Secrets, Severity
+from controller.reconcile.reports import Proposal, Report, Verb, of_run
 from controller.reconcile.services import Services
 from controller.reconcile.settle import settle
+from controller.reconcile.subject import Subject
+from controller.reconcile.targets import Target
 from controller.reconcile.visit import Visit
 from controller.reconcile.walk import Walk
 
 _CHANGES = ("run", "create", "update", "unknown")
+_VERBS: dict[str, Verb] = {"create": "create", "update": "update", "delete": "delete"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +42,54 @@ class Planned:
     call: Json = None
 
 
+class _Proposer:
+    """An executor that makes no call and waits for nothing."""
+
+    async def perform(
+        self, visit: Visit, record: Record, side: records.Side, run: Run, diff: Sequence[Difference]
+    ) -> Report:
+        if run.unsettled:
+            return of_run(visit.owner, record.but(**{side: run}), side)
+        assert run.call is not None
+        target = await Target.of(visit, run.call)
+        verb = _VERBS.get(run.purpose, "run")
+        proposal = Proposal(verb, target.protection.guard, effect_fields(target.sealed), diff)
+        return Report(record.slot, State.PENDING, run.message, proposal=proposal)
+
+    def halts_at(self, report: Report) -> bool:
+        return False
+
+
+class _Unchanged:
+    def __init__(self, owners: Owners) -> None:
+        self.read, self.exists = owners.read, owners.exists
+
+    async def mark(
+        self, subject: Subject, annotations: Mapping[str, str | None], held: bool | None = None
+    ) -> Subject:
+        return subject
+
+    async def set_status(self, subject: Subject, status: JsonObject) -> Subject:
+        return subject
+
+    async def delete(self, subject: Subject) -> None: ...
+
+    async def announce(self, subject: Subject, severity: Severity, reason: str, message: str) -> None: ...
+
+
+class _Unwritten:
+    def __init__(self, secrets: Secrets) -> None:
+        self.read = secrets.read
+
+    async def check_creatable(self, owner: Owner, name: str) -> None: ...
+
+    async def write(
+        self, owner: Owner, name: str, values: Mapping[str, str], sources: Mapping[str, str]
+    ) -> None: ...
+
+    async def note_sources(self, owner: Owner, secret: Secret, sources: Mapping[str, str]) -> None: ...
+
+
 def _overall(verdict: str, message: str | None) -> list[Planned]:
     return [Planned("", None, "", verdict, message=message)]
 
@@ -45,19 +98,20 @@ async def plan(services: Services, owner: Owner, body: JsonObject) -> list[Plann
     body = body | {"metadata": body["metadata"] | {"namespace": owner.namespace}}
     try:
         spec = await checks.check_owner(owner.kind, body, services.templates, services.actions)
-        journal = await Journal.read(services.cluster, owner, services.clock())
+        journal = await Journal.read(services.receipts, owner, services.clock())
     except Invalid as error:
         return _overall("error", error.naming_step(body.get("spec")))
-    live = await Object.read(services.cluster, *owner)
+    live = await services.owners.read(owner)
     if live and DELIVERY in live.annotations:
         # An apply leaves it in place.
         annotations = {DELIVERY: live.annotations[DELIVERY]} | (body["metadata"].get("annotations") or {})
         body["metadata"]["annotations"] = annotations
-    if live and journal.receipt is None and history.shows_history(live.body):
+    if live and journal.receipt is None and live.shows_history:
         return _overall("blocked", f"waiting for Receipt {owner.receipt_name}")
     if spec.suspend:
         return _overall("skip", "suspended")
-    visit = Visit(services, Object(services.cluster, owner.kind, body), journal, Backlog(), read_only=True)
+    services = replace(services, owners=_Unchanged(services.owners), secrets=_Unwritten(services.secrets))
+    visit = Visit(services, _Proposer(), Subject(owner, body), journal, Backlog())
     cleanup.weaken_policies(visit)
     await settle(visit)
     if owner.kind == "Operation" and (held := await operation.take_up_edit(visit)):

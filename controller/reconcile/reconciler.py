@@ -4,26 +4,20 @@ import contextlib
 import logging
 from typing import NamedTuple
 
-from controller.api.base import JsonObject, moment_of
-from controller.api.names import FORGET, Owner
-from controller.api.problems import Invalid
+from controller.api.names import Owner
+from controller.api.problems import Invalid, Stale
 from controller.api.status import Phase
-from controller.cluster.events import post_event
-from controller.cluster.objects import Object, Stale
-from controller.cluster.shared_reads import SharedReads
 from controller.engine import records
-from controller.reconcile import finalizers, history, keeping, status
-from controller.reconcile.access import Sharing
+from controller.reconcile import keeping, status
 from controller.reconcile.backlog import Backlog, is_written_off
-from controller.reconcile.history import is_at_rest, is_newcomer, receipt_due_at
+from controller.reconcile.calls import Sender
 from controller.reconcile.journal import Journal
 from controller.reconcile.passes import STALL_RECHECK_SECONDS, run_pass
 from controller.reconcile.reports import Summary, label
 from controller.reconcile.requests import forget_if_asked
 from controller.reconcile.services import Services
+from controller.reconcile.subject import Subject
 from controller.reconcile.visit import Interrupted, Visit
-
-__all__ = ["Reconciler", "Sighting", "is_at_rest", "is_newcomer", "receipt_due_at"]
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +33,11 @@ class Sighting(NamedTuple):
     at: float
     # Only of a newcomer. It is marked by compare-and-swap before anything is recorded or sent, so a pass
     # may start from a copy that is out of date.
-    body: JsonObject | None = None
+    subject: Subject | None = None
 
 
 class Reconciler:
     def __init__(self, services: Services) -> None:
-        self.shared_reads = SharedReads(services.cluster)
         self._services = services
         self._backlogs: dict[Owner, Backlog] = {}
 
@@ -66,48 +59,48 @@ class Reconciler:
                 del self._backlogs[owner]
 
     async def release_connection(self, namespace: str, name: str) -> float | None:
-        released = await finalizers.release_connection(self._services.cluster, namespace, name)
+        released = await self._services.connections.release(namespace, name)
         return None if released else _HELD_CONNECTION_RECHECK
 
     async def _pass(self, owner: Owner, backlog: Backlog, sighting: Sighting | None) -> float | None:
         services, began = self._services, self._services.clock()
-        newcomer = Object(services.cluster, owner.kind, sighting.body) if sighting and sighting.body else None
-        subject = newcomer or await Object.read(services.cluster, *owner)
-        if subject and not backlog and history.has_ended(subject.body):
+        newcomer = sighting.subject if sighting else None
+        subject = newcomer or await services.owners.read(owner)
+        if subject and not backlog and subject.has_ended:
             return await self._expire_operation(owner, subject)
-        created_at = moment_of(subject.metadata["creationTimestamp"]) if subject else 0
+        created_at = subject.created_at if subject else 0
         if newcomer and not backlog and owner.kind == "Operation":
-            journal = Journal.presumed_absent(services.cluster, owner, created_at)
+            journal = Journal.presumed_absent(services.receipts, owner, created_at)
         else:
             try:
-                journal = await Journal.read(services.cluster, owner, created_at)
+                journal = await Journal.read(services.receipts, owner, created_at)
             except Invalid as error:
                 return await self._report_unreadable(owner, subject, error)
-        await self._record(backlog, journal, subject)
+        subject = await self._record(backlog, journal, subject)
         if subject is None:
             services.dependencies.keep_only(owner, set())
             services.holders.pass_ended(owner, None)
             return await self._tend_ownerless(journal, began)
 
         # Whatever was applied before this version of the owner shows in any read begun after its sighting.
-        is_sighted = sighting and sighting.version == subject.metadata["resourceVersion"]
-        sharing = Sharing(self.shared_reads, sighting.at) if sighting and is_sighted else None
-        visit = Visit(services, subject, journal, backlog, sharing=sharing)
+        is_sighted = sighting and sighting.version == subject.version
+        reads_not_before = sighting.at if sighting and is_sighted else None
+        visit = Visit(services, Sender(), subject, journal, backlog, reads_not_before)
         try:
             again_at = await run_pass(visit)
         except Interrupted:
             await journal.commit()
             return services.clock() + _AFTER_CONTENTION
-        if history.has_ended(subject.body):
-            return await self._expire_operation(owner, subject)
+        if visit.subject.has_ended:
+            return await self._expire_operation(owner, visit.subject)
         services.dependencies.keep_only(owner, visit.used)
         return again_at
 
-    async def _record(self, backlog: Backlog, journal: Journal, subject: Object | None) -> None:
+    async def _record(self, backlog: Backlog, journal: Journal, subject: Subject | None) -> Subject | None:
         """Outcomes left over from an earlier pass go in first, whatever has become of the owner."""
-        cluster, now = self._services.cluster, self._services.clock()
+        services, now = self._services, self._services.clock()
         for answer in backlog:
-            await keeping.store_unstored(cluster, journal.owner, answer)
+            await keeping.store_unstored(services.secrets, journal.owner, answer)
             if is_written_off(answer, journal):
                 message = (
                     f"step {label(answer.slot)}: the call with key {answer.key} took effect after it had "
@@ -115,46 +108,48 @@ class Reconciler:
                 )
                 log.warning("%s", message, extra={"owner": str(journal.owner), "key": answer.key})
                 if subject:
-                    await post_event(cluster, subject.body, "Warning", "LateEffect", message, now)
+                    await services.owners.announce(subject, "Warning", "LateEffect", message)
             backlog.stage(answer, journal, now)
         if subject and journal.is_staged and journal.header.end is None:
-            await status.lift_end(subject)
+            subject = await status.lift_end(services.owners, subject)
         await journal.commit()
+        return subject
 
-    async def _expire_operation(self, owner: Owner, subject: Object) -> float | None:
+    async def _expire_operation(self, owner: Owner, subject: Subject) -> float | None:
         self._services.dependencies.keep_only(owner, set())
-        expires_at = history.expires_at(subject.body)
+        expires_at = subject.expires_at
         if expires_at is None or expires_at > self._services.clock():
             return expires_at
-        await subject.delete()
+        await self._services.owners.delete(subject)
         return None
 
     async def _tend_ownerless(self, journal: Journal, missed_at: float) -> float | None:
-        receipt, now = journal.receipt, self._services.clock()
-        if receipt is None:
+        store, now = self._services.receipts, self._services.clock()
+        if journal.receipt is None:
             return None
-        if receipt.is_deleting:
-            await receipt.mark(held=False)
+        if journal.receipt.is_deleting:
+            await store.delete(journal.receipt)
             return None
-        if forget_if_asked(receipt, journal, now):
+        asked = journal.receipt.forget_request
+        if asked is not None and forget_if_asked(asked, journal.receipt.uid, journal, now):
             await journal.commit()
-            await receipt.mark({FORGET: None})
+            journal.receipt = await store.close_request(journal.receipt)
         if journal.header.end and journal.header.retention and journal.header.gone_at is None:
             journal.amend(gone_at=now)
             await journal.commit()
-        expires_at = history.receipt_due_at(journal.header.wire())
+        expires_at = journal.receipt.due_at
         if expires_at is None or any(map(records.unsettled_side, journal)):
             return None
         # Not by the time now: the owner may have been applied again since it was looked for.
         if expires_at > missed_at:
             return expires_at
-        await receipt.delete()
+        await store.delete(journal.receipt)
         return None
 
-    async def _report_unreadable(self, owner: Owner, subject: Object | None, error: Invalid) -> float | None:
+    async def _report_unreadable(self, owner: Owner, subject: Subject | None, error: Invalid) -> float | None:
         if subject is None:
             return None
-        journal = Journal(self._services.cluster, owner, None, 0)
+        journal = Journal(self._services.receipts, owner, None, 0)
         summary = Summary(Phase.INVALID, str(error), stalled=True, keeps_steps=True)
-        await status.publish(Visit(self._services, subject, journal, Backlog()), summary)
+        await status.publish(Visit(self._services, Sender(), subject, journal, Backlog()), summary)
         return self._services.clock() + STALL_RECHECK_SECONDS

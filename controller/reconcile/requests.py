@@ -9,9 +9,9 @@ from controller.api.canonical import digest
 from controller.api.names import FORGET, ORPHAN, RESOLVE
 from controller.api.receipt import ReceiptSpec, Record
 from controller.api.requests import Forgetting, Resolution, Verdict
-from controller.cluster.objects import Object
 from controller.engine import records
 from controller.reconcile.journal import Journal
+from controller.reconcile.subject import Subject
 
 M = TypeVar("M", bound=Model)
 
@@ -25,19 +25,19 @@ def attempt_name(header: ReceiptSpec, record: Record) -> str:
     return digest([record.but(per=None).wire(), header.first_round, round(header.retried_at or 0, 3)])[-16:]
 
 
-def _request(annotated: Object, annotation: str, model: type[M]) -> M | None:
-    if annotation not in annotated.annotations:
+def _request(text: str | None, model: type[M]) -> M | None:
+    if text is None:
         return None
     try:
-        return model.model_validate_json(annotated.annotations[annotation])
+        return model.model_validate_json(text)
     except ValidationError:
         return None
 
 
-def forget_if_asked(annotated: Object, journal: Journal, now: float) -> bool:
+def forget_if_asked(asked: str | None, uid: str, journal: Journal, now: float) -> bool:
     """False while the request has to wait for a call to be settled."""
-    request = _request(annotated, FORGET, Forgetting)
-    if request is None or request.uid != annotated.metadata["uid"]:
+    request = _request(asked, Forgetting)
+    if request is None or request.uid != uid:
         return True
     if request.first_round > journal.header.first_round:
         if any(records.unsettled_side(record) for record in journal):
@@ -47,9 +47,9 @@ def forget_if_asked(annotated: Object, journal: Journal, now: float) -> bool:
 
 
 class Requests:
-    def __init__(self, subject: Object, journal: Journal) -> None:
+    def __init__(self, subject: Subject, journal: Journal) -> None:
         self._journal = journal
-        self.resolution = _request(subject, RESOLVE, Resolution)
+        self.resolution = _request(subject.annotations.get(RESOLVE), Resolution)
         self.orphan = subject.annotations.get(ORPHAN) == "true"
         # Annotations to remove when the pass ends.
         self.spent = {name for name in (RESOLVE, FORGET) if name in subject.annotations}

@@ -7,10 +7,8 @@ from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from controller.api.canonical import digest
-from controller.api.problems import Invalid, Waiting
+from controller.api.problems import BackendError, Invalid, Waiting
 from controller.api.sql import family_of
-from controller.cluster.client import Rejected
-from controller.cluster.objects import Object
 from controller.connections.link import Link
 from controller.reconcile.access import Access
 from controller.reconcile.holders import Holding
@@ -22,7 +20,7 @@ async def know_all_holders(visit: Visit) -> None:
     if services.listings.are_watched:
         await services.listings.complete("Receipt")
     else:
-        await services.holders.load(services.cluster, visit.owner.namespace)
+        await services.holders.load(services.receipts, visit.owner.namespace)
 
 
 def rivals_of(visit: Visit, ours: Holding, link: Link | None) -> list[Holding]:
@@ -31,16 +29,6 @@ def rivals_of(visit: Visit, ours: Holding, link: Link | None) -> list[Holding]:
     if link is None or (link.spec.sql and family_of(link.spec.sql.url.partition(":")[0]) == "sqlite"):
         rivals = [rival for rival in rivals if rival.owner.namespace == ours.owner.namespace]
     return sorted(rivals, key=lambda rival: rival.rank, reverse=True)
-
-
-async def still_exists(visit: Visit, rival: Holding) -> bool:
-    """A Receipt outlives its Stack."""
-    try:
-        return await Object.read(visit.services.cluster, *rival.owner) is not None
-    except Rejected as error:
-        if error.status != 403:
-            raise
-        return True
 
 
 async def sees_the_same(visit: Visit, ours: Holding, rival: Holding, link: Link | None) -> bool:
@@ -53,7 +41,7 @@ async def sees_the_same(visit: Visit, ours: Holding, rival: Holding, link: Link 
     if (theirs := logins.get(key)) is None:
         try:
             theirs = _login_of(await Access(visit.services, key[0]).link(key[1], ("http",)))
-        except (Invalid, Waiting, Rejected):
+        except (Invalid, Waiting, BackendError):
             return True
         logins[key] = theirs
     return theirs == _login_of(link)
@@ -70,7 +58,8 @@ async def outranking(visit: Visit, ours: Holding, rivals: Iterable[Holding]) -> 
     """Of Stacks that have all recorded the thing as theirs, the one to which this one must give way."""
     for rival in () if ours.is_own else rivals:
         is_ahead = rival.is_seen and not rival.is_own and rival.rank > ours.rank
-        if is_ahead and await still_exists(visit, rival):
+        # A Receipt outlives its Stack.
+        if is_ahead and await visit.services.owners.exists(rival.owner):
             return rival
     return None
 

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from controller.api.base import Json
 from controller.api.canonical import nests_deeper
 from controller.api.limits import MAX_NESTING, MIB
-from controller.cluster.secrets import Secret, is_name
+from controller.api.secret import Secret, is_name
 from controller.expressions.redaction import Redactor, mark_of
 from controller.expressions.sealed import SecretRef
 from controller.expressions.secret_text import SHORTEST_ANYWHERE, credentials_in

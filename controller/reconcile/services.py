@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from random import Random, SystemRandom
 
 from controller.actions.registry import Actions
+from controller.api.dependencies import Dependencies
 from controller.api.names import Owner
-from controller.cluster.client import Cluster
-from controller.cluster.dependencies import Dependencies
 from controller.connections.link import Link
 from controller.connections.links import Links
 from controller.expressions.templates import Templates
 from controller.reconcile.holders import Holders
 from controller.reconcile.lanes import Lanes
 from controller.reconcile.listings import Listings
+from controller.reconcile.ports import Connections, Owners, RecordStore, Secrets
 from controller.reconcile.secrecy import RecentValues
 from controller.reconcile.stopwatch import Stopwatch
 
@@ -29,13 +29,16 @@ class Observer:
     def drift_repaired(self, owner: Owner) -> None: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Services:
-    cluster: Cluster
+    receipts: RecordStore
+    owners: Owners
+    secrets: Secrets
+    connections: Connections
     templates: Templates
     links: Links
     dependencies: Dependencies
-    actions: Actions = field(default_factory=Actions)
+    actions: Actions
     observer: Observer = field(default_factory=Observer)
     listings: Listings = field(default_factory=Listings)
     holders: Holders = field(default_factory=Holders)

@@ -9,7 +9,6 @@ from controller.api.status import State
 from controller.engine import keys, records, runs
 from controller.engine.events import Resolved, Wait
 from controller.engine.machine import advance
-from controller.reconcile.calls import perform
 from controller.reconcile.reports import Report, of_run
 from controller.reconcile.visit import Visit
 
@@ -41,9 +40,9 @@ async def _settle(visit: Visit, record: Record, side: records.Side) -> Report:
         visit.log(record.slot, f"resolved with --{resolution.verdict}", run.key)
         is_wanted = resolution.verdict == "retry" and records.has_per_value(record)
         visit.journal.put(records.with_run(record.but(is_wanted=is_wanted), side, run))
-    if run.state is not State.STARTED or visit.read_only:
+    if run.state is not State.STARTED:
         return of_run(visit.owner, record.but(**{side: run}), side)
-    return await perform(visit, record, side, run)
+    return await visit.perform(record, side, run)
 
 
 def resolve_settled(visit: Visit) -> bool:

@@ -7,9 +7,7 @@ recipe, which is a hash of its expression.
 from controller.api.base import timestamp
 from controller.api.canonical import digest
 from controller.api.common import SecretOutputs
-from controller.api.problems import Waiting
-from controller.cluster.client import Rejected
-from controller.cluster.secrets import Secret, write_secret
+from controller.api.secret import Secret
 from controller.expressions.evaluator import Scope
 from controller.expressions.sealed import has_unknown
 from controller.reconcile.reports import listed
@@ -62,12 +60,6 @@ async def flaw_of(
 
 
 async def _note(visit: Visit, secret: Secret, sources: dict[str, str]) -> None:
-    if visit.read_only or sources.items() <= secret.sources.items():
-        return
-    try:
-        await write_secret(visit.services.cluster, visit.owner, secret.name, {}, secret, sources)
-    except Rejected as error:
-        # Otherwise the next pass notes it.
-        if error.status != 409:
-            raise Waiting(f"Secret {secret.name} could not be annotated: {error.message}") from None
-    visit.access.forget_reads()
+    if not sources.items() <= secret.sources.items():
+        await visit.services.secrets.note_sources(visit.owner, secret, sources)
+        visit.access.forget_reads()

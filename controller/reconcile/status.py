@@ -8,11 +8,12 @@ from controller.api.canonical import same, size_of
 from controller.api.limits import KIB
 from controller.api.receipt import Record, Slot
 from controller.api.status import Phase, State, conditions_for
-from controller.cluster.objects import Object
 from controller.engine import records
 from controller.reconcile.journal import Journal
+from controller.reconcile.ports import Owners
 from controller.reconcile.reports import Report, StepReport, Summary, gravest, recorded
 from controller.reconcile.requests import attempt_name
+from controller.reconcile.subject import Subject
 from controller.reconcile.visit import Visit
 
 MOST_ITEMS_SHOWN = 50
@@ -28,20 +29,19 @@ async def publish(visit: Visit, summary: Summary) -> None:
     status = project(visit, summary)
     if status == before and same(status, before):  # the first is quick, but takes True for 1
         return
-    await visit.subject.replace({"/status": status}, "/status")
+    visit.subject = await visit.services.owners.set_status(visit.subject, status)
     if summary.stalled and (before.get("phase"), before.get("message")) != (summary.phase, summary.message):
         await visit.announce("Warning", summary.phase, summary.message or "")
 
 
-async def lift_end(subject: Object) -> None:
+async def lift_end(owners: Owners, subject: Subject) -> Subject:
     """Goes ahead of a change to the Receipt: while the status shows an end, no pass looks further."""
-    if "endedAt" in subject.status:
-        reopened = {name: value for name, value in subject.status.items() if name != "endedAt"}
-        await subject.replace({"/status": reopened}, "/status")
+    reopened = {name: value for name, value in subject.status.items() if name != "endedAt"}
+    return await owners.set_status(subject, reopened) if "endedAt" in subject.status else subject
 
 
 def project(visit: Visit, summary: Summary) -> JsonObject:
-    before, generation = visit.subject.status, visit.subject.metadata["generation"]
+    before, generation = visit.subject.status, visit.subject.generation
     steps = before.get("steps", []) if summary.keeps_steps else _steps(visit, summary)
     finished = sum(step["state"] in (State.DONE, State.SKIPPED) for step in steps)
     keeps_outputs = summary.outputs is None and visit.owner.kind == "Stack"

@@ -9,8 +9,8 @@ from controller.api.limits import MAX_ITEM_KEY_LENGTH, MAX_ITEMS
 from controller.api.names import GROUP
 from controller.api.problems import Invalid, at
 from controller.api.receipt import Slot
+from controller.api.secret import check_name
 from controller.api.steps import Action, Ensure, Step
-from controller.cluster.secrets import check_name
 from controller.engine.records import ENSURED
 from controller.expressions.evaluator import UNKNOWN, Scope
 from controller.expressions.sealed import has_unknown
@@ -51,6 +51,11 @@ class Turn:
     @property
     def slot(self) -> Slot:
         return Slot(self.step.name, self.item, ENSURED if self.step.ensure else None)
+
+    @property
+    def may_rest_on_unknowns(self) -> bool:
+        """Only in a plan, which goes on past a step that has yet to run."""
+        return any(outputs is UNKNOWN for outputs in self.scope["steps"].values())
 
     def scope_at(self, started_at: float, **more: Json) -> Scope:
         return {**self.scope, "startedAt": timestamp(started_at), **more}

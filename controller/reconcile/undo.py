@@ -10,7 +10,6 @@ from controller.api.receipt import Record
 from controller.api.status import Phase, State
 from controller.api.steps import Action
 from controller.engine import records, runs
-from controller.reconcile.calls import perform
 from controller.reconcile.once import fresh_run
 from controller.reconcile.reports import Report, StepReport, Summary, advice, of_run, outputs_of, summarise
 from controller.reconcile.turns import Turn, owner_scope, turns_of
@@ -20,7 +19,7 @@ from controller.reconcile.walk import take_turns, visible_outputs
 
 async def undo(visit: Visit, spec: OperationSpec) -> Summary | None:
     """None once there is nothing left to undo."""
-    scope = owner_scope(visit.subject.body, visit.journal.header.started_at)
+    scope = owner_scope(visit.subject.manifest, visit.journal.header.started_at)
     finished: dict[str, dict[str | None, Record]] = {}
     for step in spec.steps:
         done = [record for record in visit.journal.of_step(step.name) if records.has_effect(record)]
@@ -78,7 +77,7 @@ async def _undo_turn(visit: Visit, action: Action, due: dict[str | None, Record]
         fresh = await fresh_run(
             visit, turn, action, record, "undo", previous.started_at if previous else visit.now
         )
-        report = await perform(visit, record, "undo", runs.succeeding(previous, fresh))
+        report = await visit.perform(record, "undo", runs.succeeding(previous, fresh))
     else:
         report = of_run(visit.owner, record, "undo")
     return Report(record.slot, State.DONE) if report.state is State.DONE else report

@@ -3,24 +3,22 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import Literal
+from typing import Protocol
 
 from cachetools import LRUCache
 
-from controller.actions.protocol import Context
+from controller.actions.protocol import Context, Difference
 from controller.api.base import JsonObject, Model, moment_of, seconds, timestamp
 from controller.api.budget import ANSWERS
 from controller.api.canonical import digest
+from controller.api.dependencies import Dependency
 from controller.api.names import RECONCILE, Owner
-from controller.api.problems import Invalid, Waiting, Withheld
+from controller.api.problems import Invalid, Stale, Waiting, Withheld
 from controller.api.receipt import Record, Run, Slot
 from controller.api.status import Phase, State
-from controller.cluster.dependencies import Dependency
-from controller.cluster.events import post_event
-from controller.cluster.objects import Object, Stale
 from controller.connections.link import Link
 from controller.engine import records
 from controller.engine.machine import LONGEST_RECHECK
@@ -28,14 +26,16 @@ from controller.expressions.evaluator import Scope
 from controller.expressions.judge import Judge
 from controller.expressions.redaction import Redactor
 from controller.expressions.sealed import SecretRef
-from controller.reconcile.access import Access, Sharing
+from controller.reconcile.access import Access
 from controller.reconcile.backlog import Backlog
 from controller.reconcile.journal import Journal
+from controller.reconcile.ports import Severity
 from controller.reconcile.progress import ProgressTimer
 from controller.reconcile.reports import Proposal, Report, label, outputs_of
 from controller.reconcile.requests import Requests
 from controller.reconcile.secrecy import Secrecy, named_in
 from controller.reconcile.services import Services
+from controller.reconcile.subject import Subject
 
 log = logging.getLogger(__name__)
 
@@ -55,26 +55,37 @@ class Interrupted(Exception):
     """This operator may start no more calls."""
 
 
+class Executor(Protocol):
+    """What carries out the calls that a pass decides on. The operator sends them; a plan lists them."""
+
+    async def perform(
+        self, visit: "Visit", record: Record, side: records.Side, run: Run, diff: Sequence[Difference]
+    ) -> Report:
+        """Take a new or unfinished run as far as it goes. `record` is staged with the run's first change."""
+
+    def halts_at(self, report: Report) -> bool:
+        """Whether what comes after this has to wait for it."""
+
+
 class Visit:
     def __init__(
         self,
         services: Services,
-        subject: Object,
+        executor: Executor,
+        subject: Subject,
         journal: Journal,
         backlog: Backlog,
-        *,
-        sharing: Sharing | None = None,
-        read_only: bool = False,
+        reads_not_before: float | None = None,
     ) -> None:
         self.services = services
         self.owner: Owner = journal.owner
         self.subject = subject
         self.journal = journal
         self.backlog = backlog
-        self.read_only = read_only
+        self.executor = executor
         self.used: set[Dependency] = set()
         self.secrecy = Secrecy(journal, services.recent_secrets, Redactor(lambda: self._public_text))
-        self.access = Access(services, self.owner.namespace, self.use, sharing, self.secrecy)
+        self.access = Access(services, self.owner.namespace, self.use, reads_not_before, self.secrecy)
         self.requests = Requests(subject, journal)
         self.progress = ProgressTimer()
         # Calls that were found in doubt and still are, by step and item.
@@ -93,8 +104,7 @@ class Visit:
 
     @property
     def raw_spec(self) -> JsonObject:
-        spec: JsonObject = self.subject.body["spec"]
-        return spec
+        return self.subject.spec
 
     @cached_property
     def spec_hashes(self) -> dict[str, str]:
@@ -153,13 +163,22 @@ class Visit:
     def log(self, slot: Slot, message: str, key: str | None = None) -> None:
         log.info("%s", message, extra={"owner": str(self.owner), "step": label(slot), "key": key})
 
-    async def announce(self, type: Literal["Normal", "Warning"], reason: str, message: str) -> None:
-        if not self.read_only:
-            await post_event(self.services.cluster, self.subject.body, type, reason, message, self.now)
+    async def announce(self, severity: Severity, reason: str, message: str) -> None:
+        await self.services.owners.announce(self.subject, severity, reason, message)
+
+    async def mark(self, annotations: Mapping[str, str | None], held: bool | None = None) -> None:
+        self.subject = await self.services.owners.mark(self.subject, annotations, held)
+
+    async def perform(
+        self, record: Record, side: records.Side, run: Run, diff: Sequence[Difference] = ()
+    ) -> Report:
+        return await self.executor.perform(self, record, side, run, diff)
+
+    def halts_at(self, *reports: Report) -> bool:
+        return any(map(self.executor.halts_at, reports))
 
     async def commit(self) -> None:
-        if not self.read_only:
-            await self.journal.commit()
+        await self.journal.commit()
 
     async def context(
         self, model: Model, connection_types: Sequence[str], scope: Scope, service_account: str
@@ -167,10 +186,9 @@ class Visit:
         await self._learn_secrets()
         name = connection_of(model) if connection_types else None
         retention = self.journal.header.retention
-        return Context(
+        return self.services.actions.context(
             owner=self.owner,
             service_account=service_account,
-            cluster=self.services.cluster,
             connection=None if name is None else await self.access.link(name, connection_types),
             judge=Judge(self.services.templates, scope),
             redactor=self.access.redactor,
@@ -219,7 +237,7 @@ class Visit:
         """Before a call: an owner that was deleted, edited or suspended during the last one stops here."""
         async with self._confirming:
             if (ended := self._calls_ended) > self._calls_ended_when_confirmed:
-                live = await Object.read(self.services.cluster, *self.owner)
+                live = await self.services.owners.read(self.owner)
                 if live is None or _version_of_intent(live) != _version_of_intent(self.subject):
                     raise Stale(str(self.owner))
                 self._calls_ended_when_confirmed = ended
@@ -285,5 +303,5 @@ def connection_of(model: Model) -> str | None:
     return name
 
 
-def _version_of_intent(owner: Object) -> tuple[str, int, bool]:
-    return owner.metadata["uid"], owner.metadata["generation"], owner.is_deleting
+def _version_of_intent(subject: Subject) -> tuple[str, int, bool]:
+    return subject.uid, subject.generation, subject.is_deleting

@@ -9,9 +9,9 @@ from controller.api.base import Json, JsonObject
 from controller.api.owners import OwnerSpec
 from controller.api.problems import Invalid, at
 from controller.api.receipt import Record, Slot
+from controller.api.secret import is_name
 from controller.api.status import Phase, State
 from controller.api.steps import Action, Ensure, Step
-from controller.cluster.secrets import is_name
 from controller.engine import records
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.sealed import has_unknown
@@ -34,14 +34,14 @@ class Walk:
     _has_looked_ahead: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        self.scope = owner_scope(self.visit.subject.body, self.visit.journal.header.started_at)
+        self.scope = owner_scope(self.visit.subject.manifest, self.visit.journal.header.started_at)
 
     @property
     def reports(self) -> list[Report]:
         return [report for step in self.steps.values() for report in step.reports]
 
     async def run(self) -> Summary | None:
-        """None once every step is finished. A read-only walk goes on past those that are not."""
+        """None once every step is finished."""
         self._carry_over_renames()
         for record in filter(records.is_left_undone, self.visit.journal):
             self.trail.unfinished_values.setdefault((record.step, record.item), []).append(record.slot)
@@ -50,7 +50,7 @@ class Walk:
         for position, step in enumerate(self.spec.steps):
             report = self.steps[step.name] = StepReport(step.name, await self._take(step, position))
             self.scope["steps"][step.name] = visible_outputs(self.visit, step, report)
-            if not (report.is_finished or self.visit.read_only):
+            if self.visit.halts_at(*report.reports):
                 break
         summary = summarise(self.reports, Phase.RUNNING, self.steps)
         if summary and summary.phase is Phase.INVALID:
@@ -137,7 +137,7 @@ class Walk:
     def _dropped_with_undo(self, step: Step, items: Set[str | None]) -> list[Report]:
         """An Operation can undo only the items that its list still yields."""
         visit, reports = self.visit, []
-        if step.undo is None or visit.has_fixed_steps or visit.read_only:
+        if step.undo is None or visit.has_fixed_steps:
             return []
         for record in visit.journal.of_step(step.name):
             if record.item in items or record.undo_waived or not records.is_standing(record):
@@ -178,7 +178,7 @@ async def take_turns(
 ) -> list[Report]:
     """Items start in order and run side by side, as many as their Connection allows, unless serial."""
     for_each = turns[0].step.for_each if turns else None
-    if for_each and for_each.serial and not visit.read_only:
+    if for_each and for_each.serial:
         return await _take_one_by_one(visit, turns, take)
     width = await _width(visit, action) if len(turns) > 1 else 1
     return await visit.side_by_side([(turn.slot, partial(take, turn)) for turn in turns], width)
@@ -190,7 +190,7 @@ async def _take_one_by_one(
     reports: list[Report] = []
     for index, turn in enumerate(turns):
         reports += await visit.side_by_side([(turn.slot, partial(take, turn))])
-        if not (last := reports[-1]).is_finished:
+        if visit.halts_at(last := reports[-1]):
             # They share its stall: nothing else will move them on.
             message = f"waiting for item {turn.item}"
             return reports + [
@@ -202,7 +202,7 @@ async def _take_one_by_one(
 async def _width(visit: Visit, action: Action | Ensure) -> int:
     name = connection_of(action.chosen()[1])
     connection = await visit.access.connection(name) if name and is_name(name) else None
-    return int(connection.body["spec"].get("maxConcurrent", DEFAULT_WIDTH)) if connection else DEFAULT_WIDTH
+    return int(connection.spec.get("maxConcurrent", DEFAULT_WIDTH)) if connection else DEFAULT_WIDTH
 
 
 def visible_outputs(visit: Visit, step: Step, report: StepReport) -> Json:

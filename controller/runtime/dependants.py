@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Set
 
+from controller.api.dependencies import Dependency, Named, WatchedObject
 from controller.api.names import Owner
 from controller.cluster.client import Cluster
-from controller.cluster.dependencies import Dependency, Named, WatchedObject
 from controller.cluster.object_watches import ObjectWatches
 
 

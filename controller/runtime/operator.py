@@ -15,6 +15,7 @@ from controller.api.base import JsonObject
 from controller.api.budget import OBJECTS
 from controller.api.names import API_VERSION, PLURALS, Owner
 from controller.api.tenant import working_for
+from controller.backends.kubernetes.services import ClusterServices
 from controller.cluster.client import OPERATOR, Cluster, ClusterError, Rejected, path_of
 from controller.cluster.credentials import Credentials
 from controller.cluster.kubernetes_client import KubernetesCluster
@@ -26,7 +27,6 @@ from controller.expressions.sandbox import Sandbox
 from controller.expressions.templates import Templates
 from controller.inbox.service import InboxService
 from controller.reconcile.reconciler import Reconciler
-from controller.reconcile.services import Services
 from controller.runtime.dependants import Dependants
 from controller.runtime.election import Elector, lease_name
 from controller.runtime.health import health_application, serving
@@ -88,7 +88,7 @@ class Operator:
         self._queue = WorkQueue(settings.limits, lambda key: self._triggers.priority_when_due(key))
         self._workers = Workers(self._queue, self._run_pass, self._must_finish, self._metrics)
         self._dependants = Dependants(cluster, self._workers.wake_for_dependency)
-        services = Services(
+        services = ClusterServices.on(
             cluster=cluster,
             templates=templates,
             links=links,
@@ -101,6 +101,7 @@ class Operator:
         )
         self._triggers: Triggers = Triggers(self._workers, self._dependants, services)
         self._reconciler = Reconciler(services)
+        self._shared_reads = services.shared_reads
         self._inbox = InboxService(services, self._watch, settings.namespaces, settings.inbox)
         self._metrics.registry.register(
             Readings(self._queue, self._triggers.phases, self._is_leading, lambda: self._inbox.deliveries)
@@ -198,7 +199,7 @@ class Operator:
     def _notice(self, kind: str, happening: Happening, body: JsonObject) -> None:
         if kind in ("Connection", "Secret"):
             metadata = body["metadata"]
-            self._reconciler.shared_reads.changed(path_of(kind, metadata["namespace"], metadata["name"]))
+            self._shared_reads.changed(path_of(kind, metadata["namespace"], metadata["name"]))
         self._triggers.notice(kind, happening, body)
 
     async def _run_pass(self, key: Key) -> float | None:

@@ -9,12 +9,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from controller.api.base import JsonObject
-from controller.api.names import CONTROL_ANNOTATIONS, FINALIZER, FORGET, Owner, OwnerKind
+from controller.api.dependencies import Named
+from controller.api.names import CONTROL_ANNOTATIONS, FINALIZER, Owner, OwnerKind
 from controller.api.status import Phase
-from controller.cluster.dependencies import Named
+from controller.backends.kubernetes.receipts import receipt_from
 from controller.cluster.subscriptions import Happening
-from controller.reconcile.reconciler import Sighting, is_at_rest, is_newcomer, receipt_due_at
+from controller.reconcile.reconciler import Sighting
 from controller.reconcile.services import Services
+from controller.reconcile.subject import Subject
 from controller.runtime.dependants import Dependants
 from controller.runtime.work_queue import DeletedConnection, Key, Priority
 from controller.runtime.workers import Workers
@@ -102,14 +104,19 @@ class Triggers:
 
     def take_sighting(self, owner: Owner) -> Sighting | None:
         seen, text = self._owners.get(owner), self._newcomers.pop(owner, None)
-        return Sighting(seen.version, seen.at, json.loads(text) if text else None) if seen else None
+        return (
+            Sighting(seen.version, seen.at, Subject(owner, json.loads(text)) if text else None)
+            if seen
+            else None
+        )
 
     def phases(self) -> Counter[tuple[OwnerKind, str, str]]:
         return Counter((owner.kind, owner.namespace, seen.phase) for owner, seen in self._owners.items())
 
     def _notice_owner(self, owner: Owner, happening: Happening, body: JsonObject) -> None:
         self._newcomers.pop(owner, None)
-        if next_in_lane := self._services.lanes.notice(owner, None if happening == "DELETED" else body):
+        subject = Subject(owner, body)
+        if next_in_lane := self._services.lanes.notice(owner, None if happening == "DELETED" else subject):
             self._workers.wake(next_in_lane, Priority.CHANGE)
         if happening == "DELETED":
             self._owners.pop(owner, None)
@@ -121,9 +128,9 @@ class Triggers:
         seen = self._owners[owner] = _Seen(
             _signature(metadata), phase, metadata.get("resourceVersion", ""), time.monotonic()
         )
-        if (before and _is_echo(owner, before, seen)) or is_at_rest(body):
+        if (before and _is_echo(owner, before, seen)) or subject.is_at_rest:
             return
-        if is_newcomer(body) and len(self._newcomers) < _MOST_NEWCOMERS:
+        if subject.is_newcomer and len(self._newcomers) < _MOST_NEWCOMERS:
             self._keep_newcomer(owner, body)
         is_old_news = (
             happening == "LISTED"
@@ -143,21 +150,21 @@ class Triggers:
                 self._newcomers[owner] = text
 
     def _notice_receipt(self, namespace: str, name: str, happening: Happening, body: JsonObject) -> None:
-        metadata, spec = body["metadata"], body["spec"]
-        owner = Owner(spec["owner"]["kind"], namespace, spec["owner"]["name"])
-        self._services.holders.notice(body, is_deleted=happening == "DELETED")
-        self._services.lanes.notice_receipt(owner, spec, is_deleted=happening == "DELETED")
+        receipt = receipt_from(body)
+        owner = receipt.owner
+        self._services.holders.notice(receipt, is_deleted=happening == "DELETED")
+        self._services.lanes.notice_receipt(receipt, is_deleted=happening == "DELETED")
         if happening == "DELETED":
             return
         if happening != "MODIFIED":
             self._wake_dependants(namespace, Named("Receipt", name))
-        if FORGET in (metadata.get("annotations") or {}):
+        if receipt.forget_request is not None:
             self._workers.wake(owner, Priority.CHANGE)
         elif owner in self._owners:
             return  # the owner's own passes, and its deletion, look after the Receipt
-        elif "deletionTimestamp" in metadata:
+        elif receipt.is_deleting:
             self._workers.wake(owner, Priority.FOLLOW_UP)
-        elif (due_at := receipt_due_at(spec)) is not None:
+        elif (due_at := receipt.due_at) is not None:
             # Keys kept for an Inbox can be many, and none needs a pass before it expires.
             self._workers.wake_after(owner, max(0, due_at - self._services.clock()))
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
+from controller.api.dependencies import WatchedObject
 from controller.api.names import Owner
-from controller.cluster.dependencies import WatchedObject
 from controller.cluster.kubernetes_client import KubernetesCluster
 from controller.cluster.object_watches import ObjectWatches
 from hack.testbed.grants import grant

@@ -2,12 +2,13 @@
 
 import itertools
 import json
+import time
 from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
 from controller.api.base import timestamp
-from controller.cluster.client import JSON_PATCH, Rejected, path_of
+from controller.cluster.client import JSON_PATCH, Cluster, Rejected, path_of
 
 NAMESPACE = "shop"
 
@@ -168,3 +169,15 @@ class ApiServer:
         for watcher in self.watchers:
             watcher(before, after)
         return self._load(path)
+
+
+class InMemory(Cluster):
+    """A client of an ApiServer of its own, with no faults."""
+
+    def __init__(self):
+        self.server = ApiServer(time.time)
+
+    async def request(self, identity, method, path, *, body=None, query=None, content_type=None, accept=None):
+        return self.server.handle(method, path, json.dumps(body), query, content_type)
+
+    watch = None

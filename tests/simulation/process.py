@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from pydantic_core import to_json
 
 from controller.api.names import Owner
+from controller.backends.kubernetes.services import ClusterServices
 from controller.cluster.client import Cluster, ClusterError, Rejected, Unreachable, path_of
 from controller.cluster.clock import ServerClock
 from controller.connections.link import Environment, Link
@@ -21,7 +22,6 @@ from controller.inbox.backlog import Backlogs
 from controller.inbox.delivery import INBOX_LABEL
 from controller.inbox.intake import Intake
 from controller.reconcile.reconciler import Reconciler
-from controller.reconcile.services import Services
 from controller.runtime.dependants import Dependants
 from controller.runtime.triggers import Triggers
 from controller.runtime.work_queue import Limits, Priority, WorkQueue
@@ -65,7 +65,9 @@ class Process(Cluster):
         workers = self._workers = Workers(queue, self._run_pass, self._must_finish, _NO_METRICS)
         dependants = Dependants(self, workers.wake_for_dependency)
         random = Random(world.random.getrandbits(32))
-        self.services = Services(self, _TEMPLATES, self, dependants, clock=self._clock, random=random)
+        self.services = ClusterServices.on(
+            self, _TEMPLATES, self, dependants, clock=self._clock, random=random
+        )
         self._triggers = Triggers(workers, dependants, self.services)
         self._reconciler = Reconciler(self.services)
 
@@ -108,7 +110,7 @@ class Process(Cluster):
     def _hear(self, happening, body):
         kind, metadata = body["kind"], body["metadata"]
         if kind in ("Connection", "Secret"):
-            self._reconciler.shared_reads.changed(path_of(kind, metadata["namespace"], metadata["name"]))
+            self.services.shared_reads.changed(path_of(kind, metadata["namespace"], metadata["name"]))
         if INBOX_LABEL in metadata.get("labels", ()) and kind == "Operation":
             self._backlogs.seen(body, deleted=happening == "DELETED")
         self._triggers.notice(kind, happening, body)

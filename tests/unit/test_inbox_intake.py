@@ -1,14 +1,13 @@
 """What an Inbox stores: no Operation that could never end, and every sound message."""
 
 import json
-import time
 from dataclasses import replace
 
 import pytest
 
 from controller.api.problems import Invalid
 from controller.api.quantity import bytes_in
-from controller.cluster.client import Cluster
+from controller.backends.kubernetes.services import ClusterServices
 from controller.expressions.templates import Templates
 from controller.inbox.backlog import Backlogs
 from controller.inbox.dead_letters import DeadLetters
@@ -18,18 +17,7 @@ from controller.inbox.endpoint import message_of
 from controller.inbox.intake import AtCap, Full, Intake, New, Repeat, Unfit
 from controller.inbox.message import Message
 from controller.inbox.status import at_cap, status_for
-from controller.reconcile.services import Services
-from tests.simulation.api_server import NAMESPACE, ApiServer
-
-
-class InMemory(Cluster):
-    def __init__(self):
-        self.server = ApiServer(time.time)
-
-    async def request(self, identity, method, path, *, body=None, query=None, content_type=None):
-        return self.server.handle(method, path, json.dumps(body), query, content_type)
-
-    watch = None
+from tests.simulation.api_server import NAMESPACE, InMemory
 
 
 def mailing(to="${inputs.user.email}", inputs=None):
@@ -48,7 +36,7 @@ def mailing(to="${inputs.user.email}", inputs=None):
 def intake():
     backlogs = Backlogs(cluster_wide=True)
     backlogs.listed(None, set())
-    return Intake(Services(InMemory(), Templates(), links=None, dependencies=None), backlogs)
+    return Intake(ClusterServices.on(InMemory(), Templates(), links=None, dependencies=None), backlogs)
 
 
 @pytest.mark.parametrize("key", ["k", None])

@@ -6,9 +6,9 @@ from unittest.mock import Mock
 import pytest
 
 from controller.api.base import timestamp
+from controller.api.dependencies import Named
 from controller.api.names import FINALIZER, FORGET, RESOLVE, STARTED_AS, Owner
-from controller.cluster.dependencies import Named
-from controller.reconcile.services import Services
+from controller.backends.kubernetes.services import ClusterServices
 from controller.runtime.dependants import Dependants
 from controller.runtime.triggers import Triggers
 from controller.runtime.work_queue import Priority
@@ -24,7 +24,7 @@ class Rig:
         self.dependants = Dependants(Mock(), Mock())
         self.dependants.open()
         self.triggers = Triggers(
-            self.workers, self.dependants, Services(Mock(), Mock(), Mock(), self.dependants)
+            self.workers, self.dependants, ClusterServices.on(Mock(), Mock(), Mock(), self.dependants)
         )
 
     def see(self, kind, happening, *, status=None, spec=None, **metadata):

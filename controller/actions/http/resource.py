@@ -29,7 +29,7 @@ from controller.api.base import Json, JsonObject
 from controller.api.common import SecretOutputs
 from controller.api.http import Create, HttpResource, Lookup, Update, Write
 from controller.api.problems import Invalid, at
-from controller.cluster.secrets import check_secret_key
+from controller.api.secret import check_secret_key
 from controller.connections.http import settings_of
 from controller.connections.http_transport import NotSent
 from controller.connections.link import Link

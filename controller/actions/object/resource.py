@@ -10,11 +10,11 @@ from controller.actions.object.effects import Deletion, not_served
 from controller.actions.object.manifest import Address, body_to_apply, check_manifest
 from controller.actions.protocol import Change, Context, Difference, Observation, Present, Resource
 from controller.api.base import Json, JsonObject
+from controller.api.dependencies import WatchedObject
 from controller.api.kube import ObjectResource
 from controller.api.names import Owner
 from controller.api.problems import Invalid
 from controller.cluster.client import ClusterError
-from controller.cluster.dependencies import WatchedObject
 from controller.cluster.discovery import ApiResource, discover, group_of
 from controller.connections.link import Link
 from controller.engine.outcomes import Absent, Unavailable

@@ -45,7 +45,7 @@ async def creation_of(look: Look) -> Creation:
     return Creation(
         fields=_joined(uncompared.only_at_creation),
         secrets={"/".join(ref): _keyed(*await _secret(look, ref)) for ref in sorted(refs)},
-        owner=_hash(refs and look.visit.subject.metadata.get("uid")),
+        owner=_hash(refs and look.visit.subject.uid),
         upkeep=_hash(uncompared.upkeep),
         replaced=_joined(uncompared.replaced),
     )

@@ -85,35 +85,40 @@ async def _take_up(look: Look, members: list[str], is_present: bool) -> Report |
 
 async def _give_way(look: Look, ours: Holding, found: list[Holding], is_present: bool) -> Report | None:
     visit, keeper = look.visit, look.keeper
-    found = [rival for rival in found if await rivals.still_exists(visit, rival)]
+    found = [rival for rival in found if await visit.services.owners.exists(rival.owner)]
     if not found or _is_vouched_for(look):
         return None
     for rival in found:
-        if not (rival.is_seen or visit.read_only):
-            return _waiting_for(look, rival, "which is making or adopting the same thing")
+        if not rival.is_seen and (
+            report := _waiting_for(look, rival, "which is making or adopting the same thing")
+        ):
+            return report
         if is_present or await rivals.sees_the_same(visit, ours, rival, look.context.connection):
             return _conflict(look, rival)
     # With this login it is not there. That makes it another thing only if theirs was there just before.
-    if not (keeper.has_looked_again or visit.read_only):
-        if silent := visit.services.holders.yet_to_see(found, ours):
-            for rival in silent:
-                visit.services.dependencies.wake(rival.owner)
-            return _waiting_for(look, silent[0], "to show that its thing at the same address is there")
+    if not keeper.has_looked_again:
+        silent = visit.services.holders.yet_to_see(found, ours)
+        for rival in silent:
+            visit.services.dependencies.wake(rival.owner)
+        if silent and (
+            report := _waiting_for(look, silent[0], "to show that its thing at the same address is there")
+        ):
+            return report
         keeper.has_looked_again = True
         raise LookAgain
     keeper.note(is_own=True)
     return None
 
 
-def _waiting_for(look: Look, rival: Holding, why: str) -> Report:
+def _waiting_for(look: Look, rival: Holding, why: str) -> Report | None:
     visit, slot = look.visit, look.keeper.slot
     fix = advice(visit.owner, slot, "--done")
     message = (
         f"waiting for {rivals.held_by(rival)}, {why}. If yours is another, as under another account: {fix}"
     )
-    return Report(
-        slot, State.PENDING, message, again_at=visit.now + visit.patient_delay(_CREATE_RECHECK_SECONDS)
-    )
+    until = visit.now + visit.patient_delay(_CREATE_RECHECK_SECONDS)
+    report = Report(slot, State.PENDING, message, again_at=until)
+    return report if visit.halts_at(report) else None
 
 
 def _is_vouched_for(look: Look) -> bool:

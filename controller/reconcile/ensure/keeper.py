@@ -100,7 +100,7 @@ class Keeper:
         self.record = self._visit.journal[self.slot]
 
     def finished(self) -> Report:
-        proposal = Proposal("adopt") if self.has_adopted and self._visit.read_only else None
+        proposal = Proposal("adopt") if self.has_adopted else None
         return Report(self.slot, State.DONE, outputs=self.record.outputs, proposal=proposal)
 
     def apply_resolution(self) -> None:

@@ -14,7 +14,6 @@ from controller.engine.outcomes import Unavailable
 from controller.expressions.evaluator import UNKNOWN, Scope
 from controller.expressions.sealed import has_unknown
 from controller.reconcile import keeping
-from controller.reconcile.calls import perform
 from controller.reconcile.ensure.keeper import Keeper
 from controller.reconcile.reports import Report, advice, label, of_run
 from controller.reconcile.targets import bounded
@@ -107,9 +106,8 @@ class Look:
         noticed_at = getattr(keeper.thing, since)
         noticed_at = max(noticed_at, visit.since(keeper.slot, timestamp(noticed_at, "milliseconds")))
         until = noticed_at + (link.spec.settle_seconds if link else RECHECK_SECONDS)
-        if visit.read_only or visit.now >= until:
-            return None
-        return self.waiting(f"{message} until {timestamp(until)}", min(until, visit.now + RECHECK_SECONDS))
+        report = self.waiting(f"{message} until {timestamp(until)}", min(until, visit.now + RECHECK_SECONDS))
+        return report if visit.now < until and visit.halts_at(report) else None
 
     async def change(
         self, change: Change, purpose: Purpose, intent: Intent, diff: Sequence[Difference] = ()
@@ -148,7 +146,7 @@ class Look:
             call=call,
             intent=intent,
         )
-        report = await perform(visit, keeper.record, "run", runs.succeeding(previous, fresh), diff)
+        report = await visit.perform(keeper.record, "run", runs.succeeding(previous, fresh), diff)
         run = visit.journal[keeper.slot].run
         if is_stack and run and report.state is State.FAILED and runs.was_refused_outright(run):
             return replace(report, again_at=run.retry_at)

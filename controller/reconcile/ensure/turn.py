@@ -27,7 +27,7 @@ async def take_ensure_turn(visit: Visit, trail: Trail, turn: Turn, ensure: Ensur
     keeper = Keeper(visit, turn, ensure)
     if visit.owner.kind == "Operation" and keeper.record.outputs is not None:
         return keeper.finished()
-    if visit.read_only and await _rests_on_unknowns(visit, turn, ensure):
+    if turn.may_rest_on_unknowns and await _rests_on_unknowns(visit, turn, ensure):
         return Report(turn.slot, State.PENDING, proposal=Proposal("unknown"))
     keeper.apply_resolution()
     try:

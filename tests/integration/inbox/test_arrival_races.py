@@ -6,6 +6,7 @@ import pytest
 
 from controller.api.names import DELIVERY
 from controller.api.problems import Waiting
+from controller.backends.kubernetes.services import ClusterServices
 from controller.cluster.client import Unreachable
 from controller.cluster.kubernetes_client import KubernetesCluster
 from controller.expressions.templates import Templates
@@ -13,7 +14,6 @@ from controller.inbox.backlog import Backlogs
 from controller.inbox.definition import read_inbox
 from controller.inbox.intake import Intake, New, Repeat
 from controller.inbox.message import Message
-from controller.reconcile.services import Services
 from hack.testbed.manifests import resource
 from hack.testbed.steps import charge_step
 from tests.integration.inbox.support import charging_inbox
@@ -32,7 +32,7 @@ async def scene(namespace, monkeypatch):
     templates, backlogs = Templates(), Backlogs(cluster_wide=True)
     backlogs.listed(None, set())
     async with await KubernetesCluster.connect() as cluster:
-        intake = Intake(Services(cluster, templates, links=None, dependencies=None), backlogs)
+        intake = Intake(ClusterServices.on(cluster, templates, links=None, dependencies=None), backlogs)
         request, wrappers = cluster.request, []
 
         async def intercepted(identity, method, path, **options):

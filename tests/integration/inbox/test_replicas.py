@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import trustme
 
+from controller.backends.kubernetes.services import ClusterServices
 from controller.cluster.kubernetes_client import KubernetesCluster
 from controller.connections.link import Environment
 from controller.connections.links import Links
 from controller.connections.network import NetworkPolicy
 from controller.expressions.templates import Templates
 from controller.inbox.service import InboxService, Listener
-from controller.reconcile.services import Services
 from controller.runtime.kopf_operator import KopfOperator
 from hack.testbed.manifests import connection
 from hack.testbed.ports import free_port
@@ -160,7 +160,10 @@ async def test_a_standby_for_all_namespaces_takes_requests_but_reads_no_queue(
             return KopfOperator(cluster.credentials, cluster.watch_health, lambda: None, *what).run()
 
         service = InboxService(
-            Services(cluster, templates, Links(Environment(NetworkPolicy())), None), watch, (), listener
+            ClusterServices.on(cluster, templates, Links(Environment(NetworkPolicy())), None),
+            watch,
+            (),
+            listener,
         )
         await service.start()
         try:

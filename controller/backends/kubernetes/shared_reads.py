@@ -23,8 +23,10 @@ class SharedReads:
         self._cluster = cluster
         self._reads: dict[str, _Read] = {}
 
-    async def get(self, path: str, not_before: float) -> JsonObject | None:
-        """The object as it was at some moment after `not_before`. The body is shared: do not change it."""
+    async def get(self, path: str, not_before: float | None) -> JsonObject | None:
+        """The object now, or at some moment after `not_before`. The body is shared: do not change it."""
+        if not_before is None:
+            return await self._cluster.get(OPERATOR, path)
         read = self._reads.get(path)
         if read is None or read.began_at <= not_before:
             loop = asyncio.get_running_loop()

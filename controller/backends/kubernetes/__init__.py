@@ -1,0 +1,1 @@
+"""Keeps owners, Receipts, Connections and Secrets in the cluster."""

@@ -1,0 +1,54 @@
+"""The services of a pass, with every port on one cluster."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from controller.actions.registry import Actions
+from controller.api.dependencies import Dependencies
+from controller.backends.kubernetes.connections import ClusterConnections
+from controller.backends.kubernetes.owners import ClusterOwners
+from controller.backends.kubernetes.receipts import ClusterReceipts
+from controller.backends.kubernetes.secrets import ClusterSecrets
+from controller.backends.kubernetes.shared_reads import SharedReads
+from controller.cluster.client import Cluster
+from controller.connections.links import Links
+from controller.expressions.templates import Templates
+from controller.reconcile.services import Services
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterServices(Services):
+    cluster: Cluster
+    shared_reads: SharedReads
+
+    @classmethod
+    def on(
+        cls,
+        cluster: Cluster,
+        templates: Templates,
+        links: Links,
+        dependencies: Dependencies,
+        clock: Callable[[], float] = time.time,
+        **others: Any,
+    ) -> "ClusterServices":
+        reads, receipts, owners = (
+            SharedReads(cluster),
+            ClusterReceipts(cluster),
+            ClusterOwners(cluster, clock),
+        )
+        return cls(
+            cluster=cluster,
+            shared_reads=reads,
+            receipts=receipts,
+            owners=owners,
+            secrets=ClusterSecrets(cluster, reads),
+            connections=ClusterConnections(cluster, reads, receipts, owners),
+            actions=Actions(cluster),
+            templates=templates,
+            links=links,
+            dependencies=dependencies,
+            clock=clock,
+            **others,
+        )

@@ -1,0 +1,121 @@
+"""All that a pass needs from the place where it runs. `controller.backends` has the implementations.
+
+Safety rests on one promise, which a contract test holds every store to: a write that takes a value as it
+was read succeeds only if nothing has changed since, and otherwise raises Stale and writes nothing. Any
+method may raise BackendError, after which a write may or may not have happened.
+
+A read may be given `not_before`, a time by `time.monotonic`. It may then be answered by any read that began
+after that time.
+"""
+
+from collections.abc import AsyncIterator, Mapping, Set
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+from controller.api.base import JsonObject, moment_of, seconds
+from controller.api.names import Owner
+from controller.api.secret import Secret
+from controller.reconcile.subject import Subject
+
+Severity = Literal["Normal", "Warning"]
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """One owner's records, as last read or written."""
+
+    owner: Owner
+    spec: JsonObject  # unparsed, since a later release may have written it
+    uid: str
+    revision: int  # rises with each change of `spec`
+    forget_request: str | None = None  # made here once the owner has gone
+    is_deleting: bool = False
+    token: Any = field(default=None, repr=False)  # whatever the store needs for a conditional write
+
+    @property
+    def due_at(self) -> float | None:
+        """When it needs a pass if its owner is gone: first to note that, and then to be deleted."""
+        spec = self.spec
+        if "retention" not in spec or "end" not in spec:
+            return None
+        if "goneAt" not in spec:
+            return 0
+        retained_until = moment_of(spec["goneAt"]) + seconds(spec["retention"])
+        return max(retained_until, moment_of(spec.get("keysExpireAt", 0)))
+
+
+class Needs(NamedTuple):
+    """What a Receipt's recorded deletions need to stay in place."""
+
+    itself: bool = False
+    connections: Set[str] = frozenset()
+
+
+class RecordStore(Protocol):
+    async def load(self, owner: Owner) -> Receipt | None: ...
+
+    async def create(self, owner: Owner, spec: JsonObject, needs: Needs) -> Receipt:
+        """Stale if the owner has one."""
+
+    async def commit(self, receipt: Receipt, spec: JsonObject, needs: Needs) -> Receipt: ...
+
+    async def close_request(self, receipt: Receipt) -> Receipt:
+        """Its `forget_request` has been dealt with."""
+
+    async def delete(self, receipt: Receipt) -> None:
+        """Also lets go of one that someone else has asked to delete."""
+
+    def each(self, namespace: str | None) -> AsyncIterator[Receipt]:
+        """None stands for every namespace. Forbidden if the caller may not see that much."""
+
+    def needing(self, namespace: str, connection: str) -> AsyncIterator[Owner]: ...
+
+
+class Owners(Protocol):
+    async def read(self, owner: Owner) -> Subject | None: ...
+
+    async def exists(self, owner: Owner) -> bool:
+        """True also if the caller may not know."""
+
+    async def mark(
+        self, subject: Subject, annotations: Mapping[str, str | None], held: bool | None = None
+    ) -> Subject:
+        """Set annotations (None removes one), and hold it against deletion or let it go."""
+
+    async def set_status(self, subject: Subject, status: JsonObject) -> Subject: ...
+
+    async def delete(self, subject: Subject) -> None: ...
+
+    async def announce(self, subject: Subject, severity: Severity, reason: str, message: str) -> None:
+        """Never fails."""
+
+
+class Secrets(Protocol):
+    async def read(self, namespace: str, name: str, not_before: float | None = None) -> Secret | None: ...
+
+    async def check_creatable(self, owner: Owner, name: str) -> None:
+        """Waiting if a quota or a policy stands in the way."""
+
+    async def write(
+        self, owner: Owner, name: str, values: Mapping[str, str], sources: Mapping[str, str]
+    ) -> None:
+        """Set these keys, making the Secret if need be. Invalid if that can never succeed."""
+
+    async def note_sources(self, owner: Owner, secret: Secret, sources: Mapping[str, str]) -> None:
+        """Does nothing if the Secret has changed since it was read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    spec: JsonObject
+    token: Any = field(default=None, repr=False)
+
+
+class Connections(Protocol):
+    async def read(self, namespace: str, name: str, not_before: float | None = None) -> Connection | None: ...
+
+    async def hold(self, connection: Connection) -> Connection:
+        """Keep it from being deleted."""
+
+    async def release(self, namespace: str, name: str) -> bool:
+        """False while some Stack still needs it."""

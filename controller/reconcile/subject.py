@@ -1,0 +1,112 @@
+"""A Stack or Operation as it was read: a plain value, with what it says about its own past."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from controller.api.base import JsonObject, moment_of, seconds
+from controller.api.names import DEAD_LETTER, FINALIZER, FORGET, RECONCILE, RESOLVE, STARTED_AS, Owner
+from controller.api.status import Phase, State
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    owner: Owner
+    manifest: JsonObject  # never changed
+
+    @property
+    def metadata(self) -> JsonObject:
+        metadata: JsonObject = self.manifest["metadata"]
+        return metadata
+
+    @property
+    def spec(self) -> JsonObject:
+        spec: JsonObject = self.manifest["spec"]
+        return spec
+
+    @property
+    def status(self) -> JsonObject:
+        return self.manifest.get("status") or {}
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return self.metadata.get("annotations") or {}
+
+    @property
+    def uid(self) -> str:
+        """Empty for one that has not been applied."""
+        return str(self.metadata.get("uid", ""))
+
+    @property
+    def generation(self) -> int:
+        return int(self.metadata["generation"])
+
+    @property
+    def version(self) -> str:
+        return str(self.metadata.get("resourceVersion", ""))
+
+    @property
+    def created_at(self) -> float:
+        return moment_of(self.metadata["creationTimestamp"])
+
+    @property
+    def is_deleting(self) -> bool:
+        return "deletionTimestamp" in self.metadata
+
+    @property
+    def is_held(self) -> bool:
+        return FINALIZER in self.metadata.get("finalizers", ())
+
+    @property
+    def is_dead_letter(self) -> bool:
+        return DEAD_LETTER in self.annotations
+
+    @property
+    def started_as(self) -> str | None:
+        """Its uid when it first ran, unless the annotation was copied from an owner of another name."""
+        name, _, uid = self.annotations.get(STARTED_AS, "").partition("/")
+        return uid if name == self.owner.name else None
+
+    @property
+    def started_mark(self) -> dict[str, str]:
+        return {STARTED_AS: f"{self.owner.name}/{self.started_as or self.uid}"}
+
+    @property
+    def is_newcomer(self) -> bool:
+        """Whether no operator has written to it yet."""
+        is_observed = self.status.get("observedGeneration", -1) != -1
+        return not (is_observed or self.started_as or self.is_deleting)
+
+    @property
+    def shows_history(self) -> bool:
+        """Whether it must have had a Receipt."""
+        return self.started_as not in (None, self.uid) or shows_progress(self.status)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the status alone shows a finished Operation of which nobody asks anything."""
+        status, annotations = self.status, self.annotations
+        return (
+            "endedAt" in status
+            and status["observedGeneration"] == self.generation
+            and not (RESOLVE in annotations or FORGET in annotations)
+            and annotations.get(RECONCILE) == status.get("lastHandledReconcile")
+        )
+
+    @property
+    def expires_at(self) -> float | None:
+        """When a finished Operation is deleted. One that only replayed its end gets the full time too."""
+        ttl = self.spec.get("ttlAfterSuccess")
+        if ttl is None or self.status["phase"] != Phase.SUCCEEDED:
+            return None
+        # Both times are cut to whole seconds.
+        return max(moment_of(self.status["endedAt"]), self.created_at) + 1 + seconds(ttl)
+
+    @property
+    def is_at_rest(self) -> bool:
+        return self.has_ended and self.expires_at is None
+
+
+def shows_progress(status: JsonObject) -> bool:
+    return "receipt" in status or any(
+        step["state"] not in (State.PENDING, State.SKIPPED) for step in status.get("steps", ())
+    )
