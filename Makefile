@@ -10,7 +10,7 @@ PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
 .DEFAULT_GOAL := help
-.PHONY: help venv demo sandbox sandbox-down test test-slow unit lint format generate lock
+.PHONY: help venv demo sandbox sandbox-empty sandbox-down test test-slow unit lint format generate lock
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{printf "  %-14s %s\n", $$1, $$2}'
@@ -22,6 +22,9 @@ demo: $(VENV) ## Crash the operator in mid-charge and see what the target saw; n
 
 sandbox: $(VENV) ## Leave an API server, a billing API and the operator running
 	@$(BIN)/python -m hack.sandbox up
+
+sandbox-empty: $(VENV) ## Start the sandbox anew with only an API server and a billing API, for the tutorial
+	@$(BIN)/python -m hack.sandbox empty
 
 sandbox-down: $(VENV) ## Stop the sandbox and delete its data
 	@$(BIN)/python -m hack.sandbox down

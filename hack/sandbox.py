@@ -76,6 +76,16 @@ def up() -> None:
     print(GUIDE.read_text())
 
 
+def empty() -> None:
+    """What docs/tutorial.md starts from: no CRDs, no operator and no examples."""
+    down()
+    apiserver = ApiServer(FOLDER / "apiserver")
+    print("Starting etcd and kube-apiserver…", flush=True)
+    apiserver.start()
+    _write_env(apiserver, _start_billing(Process(FOLDER, "billing")))
+    print("An empty cluster and a billing API are running. To use them: . .sandbox/env")
+
+
 def down() -> None:
     if FOLDER.exists():
         kill_all_under(FOLDER)
@@ -108,8 +118,8 @@ def _write_env(apiserver: ApiServer, billing_url: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Start or stop the sandbox.")
-    parser.add_argument("action", choices=["up", "down"])
+    parser.add_argument("action", choices=["up", "empty", "down"])
     try:
-        {"up": up, "down": down}[parser.parse_args().action]()
+        {"up": up, "empty": empty, "down": down}[parser.parse_args().action]()
     except ProvisionError as problem:
         sys.exit(str(problem))

@@ -52,6 +52,7 @@ class Billing(FakeApi):
         for method in ["PUT", "PATCH", "POST"]:
             self.route(f"{method} /customers/{{id}}", self._update_customer)
         self.route("DELETE /customers/{id}", self._delete_customer)
+        self.route("POST /hang", self._hang)
 
     def connection(self, name: str = "billing", *, http: Manifest | None = None, **spec: Any) -> Manifest:
         """A Connection to this API, which declares idempotency if keys are honoured now."""
@@ -109,6 +110,11 @@ class Billing(FakeApi):
             return _not_found(request)
         self.effects.append(Effect("delete", "customers", customer, request.key))
         return Reply(200, {"id": customer["id"], "deleted": True})
+
+    def _hang(self, _: Request) -> Reply:
+        """Lets a reader of the tutorial set a fault from a shell."""
+        self.hold("POST /charges", after_effect=True)
+        return Reply(200, "The next charge will be made, but never answered.\n")
 
 
 def _repeat(first: _KeyUse, again: _KeyUse) -> Reply:

@@ -44,6 +44,7 @@ APT_PACKAGES = {
     "prometheus-alertmanager": "prometheus-alertmanager",
     "promtool": "prometheus",
     "lua5.1": "lua5.1",
+    "curl": "curl",
     "buildah": "buildah",
     "mmdebstrap": "mmdebstrap",
 }
