@@ -68,6 +68,7 @@ spec:
                 type: integer
                 enum:
                 - 1
+                - 2
               owner:
                 description: The Stack or Operation that this is the journal of.
                 type: object
@@ -178,6 +179,60 @@ spec:
                     description: The Operation's outputs.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  hasEffects:
+                    description: 'Whether a Failed Operation left a step done and not undone. Default: false.'
+                    type: boolean
+              isPage:
+                description: 'Whether this only holds records for the owner''s Receipt, which names it in `pages`
+                  or `archives`. Default: false.'
+                type: boolean
+              pages:
+                description: Where older records are. A record in a later page, or in `records`, replaces one in
+                  an earlier page.
+                type: array
+                items:
+                  description: A Receipt that holds some of this one's records, and never changes.
+                  type: object
+                  required:
+                  - name
+                  - size
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    size:
+                      description: The bytes of its records.
+                      type: integer
+                x-kubernetes-list-type: atomic
+              archives:
+                description: Where the records of earlier values of `per` are.
+                type: array
+                items:
+                  description: Finished records of values of `per` that a step has moved on from, read only if it
+                    goes back.
+                  type: object
+                  required:
+                  - step
+                  - page
+                  - values
+                  properties:
+                    step:
+                      description: The step's name now.
+                      type: string
+                    page:
+                      description: The Receipt that holds them.
+                      type: string
+                    values:
+                      description: The values of `per`.
+                      type: array
+                      items:
+                        type: string
+                      x-kubernetes-list-type: atomic
+                    isRenamed:
+                      description: 'Whether they have gone to the step''s new name, so that a new step of this one
+                        needs other keys. Default: false.'
+                      type: boolean
+                x-kubernetes-list-type: atomic
               records:
                 description: One entry for each step, item and `per` value. `fixpoint describe` shows them.
                 type: array

@@ -30,6 +30,9 @@ DEAD_LETTER = f"{GROUP}/dead-letter"
 PLACE = f"{GROUP}/place"
 LANE_LABEL = f"{GROUP}/lane"
 
+# Label on a page of a Receipt: a hash of the name of that Receipt.
+PAGE_OF_LABEL = f"{GROUP}/page-of"
+
 FINALIZER = f"{GROUP}/cleanup"
 # Annotation on a Secret that the operator made: "<Kind>/<name>" of the owner it was made for.
 MADE_FOR = f"{GROUP}/made-for"

@@ -1,6 +1,7 @@
 """Receipt: the write-ahead journal of one Stack or Operation.
 
 This is a stored format. A field may be added with a default; none may change its meaning or default.
+Format 2 is format 1 with `pages` and `archives`, and is written only by a Receipt that has either.
 """
 
 from typing import Literal, NamedTuple
@@ -325,12 +326,36 @@ class End(Stored):
     """When."""
     outputs: dict[str, Json] = Field(default_factory=dict)
     """The Operation's outputs."""
+    has_effects: bool = False
+    """Whether a Failed Operation left a step done and not undone."""
+
+
+class Page(Stored):
+    """A Receipt that holds some of this one's records, and never changes."""
+
+    name: str
+    """Its name."""
+    size: int
+    """The bytes of its records."""
+
+
+class Archive(Stored):
+    """Finished records of values of `per` that a step has moved on from, read only if it goes back."""
+
+    step: str
+    """The step's name now."""
+    page: str
+    """The Receipt that holds them."""
+    values: list[str]
+    """The values of `per`."""
+    is_renamed: bool = False
+    """Whether they have gone to the step's new name, so that a new step of this one needs other keys."""
 
 
 class ReceiptSpec(Stored):
     """The journal of one Stack or Operation. Only the operator writes it, and it outlives its owner."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     """The version of this layout."""
     owner: OwnerName
     started_at: Moment
@@ -364,5 +389,11 @@ class ReceiptSpec(Stored):
     """How many times an `ensure` step has made its thing anew."""
     failure: Failure | None = None
     end: End | None = None
+    is_page: bool = False
+    """Whether this only holds records for the owner's Receipt, which names it in `pages` or `archives`."""
+    pages: list[Page] = Field(default_factory=list)
+    """Where older records are. A record in a later page, or in `records`, replaces one in an earlier page."""
+    archives: list[Archive] = Field(default_factory=list)
+    """Where the records of earlier values of `per` are."""
     records: list[Record] = Field(default_factory=list)
     """One entry for each step, item and `per` value. `fixpoint describe` shows them."""

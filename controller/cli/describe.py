@@ -67,7 +67,7 @@ async def _report(subject: Subject, body: JsonObject | None) -> JsonObject:
     if body is None and receipt is None:
         raise subject.not_found()
     try:
-        journal = ReceiptSpec.model_validate(receipt["spec"]) if receipt else None
+        journal = ReceiptSpec.model_validate(receipt.spec) if receipt else None
     except ValidationError as error:
         raise Failure(
             f"cannot read the Receipt; is this fixpoint older than the operator? {Invalid.first_of(error)}"
@@ -79,7 +79,16 @@ async def _report(subject: Subject, body: JsonObject | None) -> JsonObject:
         "status": status_of(body) if body else _recorded_status(journal),
         "receipt": subject.owner.receipt_name if receipt else None,
         "history": sorted(_history(journal), key=lambda entry: entry["startedAt"]) if journal else [],
+        "archivedValues": _archived_values(journal),
     }
+
+
+def _archived_values(journal: ReceiptSpec | None) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for archive in journal.archives if journal else ():
+        if not archive.is_renamed:
+            values.setdefault(archive.step, []).extend(archive.values)
+    return values
 
 
 def _recorded_status(journal: ReceiptSpec | None) -> JsonObject:
@@ -127,6 +136,8 @@ def _render(report: JsonObject) -> Iterator[RenderableType]:
         yield from (text(f"  {name}: {compact(value)}") for name, value in outputs.items())
     if report["history"]:
         yield from ("", text("History", "bold"), _history_table(report["history"]))
+    for step, values in report["archivedValues"].items():
+        yield text(f"Step {step} also ran for earlier values of per: {len(values)}, the last {values[-1]}.")
 
 
 def _table(*headings: str) -> Table:

@@ -32,9 +32,9 @@ def forget(
 
 async def _forget(subject: Subject, timeout: float) -> None:
     owner, receipt = await subject.find(), await subject.receipt()
-    if (holder := owner or receipt) is None:
+    if (uid := owner["metadata"]["uid"] if owner else receipt and receipt.uid) is None:
         raise subject.not_found()
-    journal = receipt["spec"] if receipt else {}
+    journal = receipt.spec if receipt else {}
     _refuse_if_in_doubt(subject, journal, exists=owner is not None)
 
     # The rounds already used count too, in case this machine's clock is behind.
@@ -42,7 +42,7 @@ async def _forget(subject: Subject, timeout: float) -> None:
         journal.get("firstRound", 0),
         *(record.get("round", 0) for record in journal.get("records", [])),
     ]
-    uid, path = holder["metadata"]["uid"], subject.path if owner else subject.receipt_path
+    path = subject.path if owner else subject.receipt_path
     request = Forgetting(uid=uid, first_round=max(int(time.time() * 1000), max(rounds) + 1))
     value = request.model_dump_json(by_alias=True)
     await annotate(subject, path, FORGET, value)
@@ -51,7 +51,7 @@ async def _forget(subject: Subject, timeout: float) -> None:
         return
     await taken_up(subject, path, FORGET, value, timeout)
     after = await subject.receipt()
-    if after and after["spec"].get("firstRound", 0) < request.first_round:
+    if after and after.spec.get("firstRound", 0) < request.first_round:
         raise Declined(f"the operator dropped the request: {subject} was replaced meanwhile")
     say(f"Forgot {subject}: it starts over with new keys{'' if owner else ' when it is applied again'}.")
 

@@ -1,6 +1,7 @@
 """The Stack or Operation that a command is about: naming it, reading it, and following it."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -14,10 +15,12 @@ from controller.api.base import JsonObject
 from controller.api.names import GROUP, PLURALS, Owner, OwnerKind
 from controller.api.problems import Invalid
 from controller.api.secret import check_name
+from controller.backends.kubernetes.receipts import ClusterReceipts
 from controller.cli.failure import Failure
 from controller.cli.options import Command, context_option, namespace_option
 from controller.cli.session import in_cluster
 from controller.cluster.client import METADATA_LIST, OPERATOR, Cluster, ClusterError, Rejected, path_of
+from controller.reconcile.ports import Receipt
 
 T = TypeVar("T")
 
@@ -86,8 +89,8 @@ class Subject:
     async def find(self) -> JsonObject | None:
         return await self.cluster.get(OPERATOR, self.path)
 
-    async def receipt(self) -> JsonObject | None:
-        return await self.cluster.get(OPERATOR, self.receipt_path)
+    async def receipt(self) -> Receipt | None:
+        return await ClusterReceipts(self.cluster, secrets.token_hex).load(self.owner)
 
     async def get(self) -> JsonObject:
         if body := await self.find():

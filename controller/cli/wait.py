@@ -96,7 +96,7 @@ async def _wait(subject: Subject, timeout: float, as_json: bool) -> None:
 async def _recorded_end(subject: Subject) -> JsonObject | None:
     """With a short `ttlAfterSuccess`, an Operation can be gone before we see it succeed."""
     receipt = await subject.receipt()
-    if receipt is None or not (end := receipt["spec"].get("end")):
+    if receipt is None or not (end := receipt.spec.get("end")):
         return None
     message = f"it is gone, and its Receipt records that it ended at {end['at']}"
     return {

@@ -168,6 +168,19 @@ def is_left_undone(record: Record) -> bool:
     return run.state in (State.PENDING, State.FAILED, State.CONFLICT) and not run.resolved
 
 
+def is_over(record: Record) -> bool:
+    """Whether a value of `per` needs nothing more, from the operator or from a person."""
+    run = record.run
+    if run is None or not has_per_value(record):
+        return False
+    return not (run.unsettled or is_left_undone(record) or run.state is State.PENDING)
+
+
+def left_by_rename(old: Record) -> Record:
+    """Its key lives on under the new name, so a later step of the old name needs another."""
+    return Record(step=old.step, item=old.item, per=old.per, round=old.round + 1)
+
+
 def is_finished(record: Record) -> bool:
     return record.outputs is not None or (record.run is not None and record.run.state is State.DONE)
 

@@ -36,7 +36,8 @@ class Storage:
         )
 
     def note_receipt(self, name: str, receipt: JsonObject | None) -> None:
-        self._change(name, receipt=size_of(receipt) if receipt else 0)
+        paged = sum(page["size"] for page in receipt["spec"].get("pages", ())) if receipt else 0
+        self._change(name, receipt=size_of(receipt) + paged if receipt else 0)
 
     def operations(self) -> set[str]:
         return {name for name, sizes in self._sizes.items() if sizes.operation}

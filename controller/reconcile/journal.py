@@ -14,7 +14,15 @@ from controller.reconcile.ports import Needs, Receipt, RecordStore
 
 # Left free when a call starts, so that its outcome can always be recorded.
 _ROOM_FOR_OUTCOMES = 2 * MAX_OUTPUT_BYTES
+_ARCHIVE_BYTES = 80  # of an entry in `archives`, without its values
 _LONGEST_LINGER = 0.1
+
+
+def lacking_page(owner: Owner, page: str) -> str:
+    return (
+        f"Receipt {owner.receipt_name} keeps records in Receipt {page}, which is missing. Without them an "
+        "effect could be repeated, so nothing was sent. Restore it"
+    )
 
 
 class _Encoded(NamedTuple):
@@ -59,6 +67,8 @@ class Journal:
         return cls(store, owner, await store.load(owner), started_at)
 
     def _parse(self, receipt: Receipt) -> ReceiptSpec:
+        if receipt.missing:
+            raise Invalid(lacking_page(self.owner, receipt.missing[0]))
         try:
             return parse(ReceiptSpec, receipt.spec)
         except Invalid as error:
@@ -143,14 +153,21 @@ class Journal:
             self._encoded[slot] = _Encoded(wire, size_of(wire))
         return [self._encoded[slot] for slot in self._records]
 
+    def _header_bytes(self) -> int:
+        archived = [each.values for each in self.header.archives]
+        return size_of([self.header.secrets, archived]) + len(archived) * _ARCHIVE_BYTES
+
     @property
     def free_bytes(self) -> int:
-        taken = size_of(self.header.secrets) + sum(encoded.size for encoded in self._encode())
+        taken = self._header_bytes() + sum(encoded.size for encoded in self._encode())
         return MAX_RECEIPT_BYTES - taken
 
     def check_room_for(self, record: Record) -> None:
         free = self.free_bytes + (self._encoded[record.slot].size if record.slot in self else 0)
-        if size_of(record.wire()) + _ROOM_FOR_OUTCOMES > free:
+        self.check_room(size_of(record.wire()), free)
+
+    def check_room(self, size: int, free: int) -> None:
+        if size + _ROOM_FOR_OUTCOMES > free:
             raise Invalid(
                 f"this would take the Receipt past its limit of {MAX_RECEIPT_BYTES // MIB} MiB, so nothing "
                 f"was sent; send less in one call, or split the {self.owner.kind}"

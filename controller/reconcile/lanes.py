@@ -12,9 +12,7 @@ from typing import NamedTuple
 from controller.api.base import JsonObject
 from controller.api.names import Owner
 from controller.api.place import Place
-from controller.api.receipt import Record
 from controller.api.status import Phase
-from controller.engine import records
 from controller.reconcile.ports import Receipt
 from controller.reconcile.subject import Subject
 
@@ -115,7 +113,5 @@ class Lanes:
 
 
 def _has_left_effects(receipt: JsonObject) -> bool:
-    if "end" not in receipt:
-        return False
-    stored = (Record.model_validate(record) for record in receipt.get("records", ()))
-    return receipt["end"]["phase"] == Phase.SUCCEEDED or any(map(records.is_standing, stored))
+    end = receipt.get("end", {})
+    return end.get("phase") == Phase.SUCCEEDED or "hasEffects" in end

@@ -48,12 +48,18 @@ async def fresh_run(
     )
 
 
-async def take_once_turn(visit: Visit, trail: Trail, turn: Turn, once: Once) -> Report:
+async def slot_of(visit: Visit, turn: Turn, once: Once) -> Slot | None:
+    """None if `per` is not known yet."""
+    if once.per is None:
+        return turn.slot
     with at("once", "per"):
         per = await visit.services.templates.value(once.per, turn.scope)
-    if per is UNKNOWN:
+    return None if per is UNKNOWN else turn.slot._replace(per=keys.per_label(per))
+
+
+async def take_once_turn(visit: Visit, trail: Trail, turn: Turn, once: Once) -> Report:
+    if (slot := await slot_of(visit, turn, once)) is None:
         return Report(turn.slot, State.PENDING, proposal=Proposal("unknown"))
-    slot = Slot(turn.step.name, turn.item, None if once.per is None else keys.per_label(per))
     report = await earlier_values.send_wanted(visit, trail, slot)
     report = report or await _OnceTurn(visit, trail, turn, once, visit.journal[slot]).take()
     return replace(report, earlier=earlier_values.reports_beside(visit, trail, report.slot, slot))

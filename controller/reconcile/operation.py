@@ -107,8 +107,10 @@ async def run_to_end(visit: Visit, spec: OperationSpec) -> Summary:
             return undoing
         if holding := ordering.wait_for_strays(visit):
             return replace(holding, phase=Phase.UNDOING)
-        journal.amend(end=End(phase=Phase.FAILED, at=visit.now))
-        ordering.note_failure(visit)
+        has_effects = any(map(records.is_standing, journal))
+        journal.amend(end=End(phase=Phase.FAILED, at=visit.now, has_effects=has_effects))
+        if has_effects:
+            ordering.note_effects(visit)
     return _ended(visit)
 
 

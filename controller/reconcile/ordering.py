@@ -5,7 +5,6 @@ from controller.api.names import LANE_LABEL, PLACE
 from controller.api.place import Place, position_at
 from controller.api.receipt import End
 from controller.api.status import Phase
-from controller.engine import records
 from controller.reconcile.reports import Summary
 from controller.reconcile.visit import Visit
 
@@ -37,10 +36,9 @@ def wait_for_strays(visit: Visit) -> Summary | None:
     return Summary(Phase.RUNNING, message, again_at=until)
 
 
-def note_failure(visit: Visit) -> None:
+def note_effects(visit: Visit) -> None:
     """Before the lane moves on: a version that failed half-way has still left its mark."""
-    place = Place.of(visit.subject.manifest)
-    if place and any(map(records.is_standing, visit.journal)):
+    if place := Place.of(visit.subject.manifest):
         visit.services.lanes.has_run(visit.owner, place)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from controller.actions.protocol import Difference
 from controller.api.base import Json, JsonObject
@@ -17,7 +18,7 @@ from controller.expressions.sealed import display, effect_fields
 from controller.reconcile import checks, cleanup, operation, stack
 from controller.reconcile.backlog import Backlog
 from controller.reconcile.journal import Journal
-from controller.reconcile.ports import Owners, Secrets, Severity
+from controller.reconcile.ports import Owners, RecordStore, Secrets, Severity
 from controller.reconcile.reports import Proposal, Report, Verb, of_run
 from controller.reconcile.services import Services
 from controller.reconcile.settle import settle
@@ -58,6 +59,16 @@ class _Proposer:
 
     def halts_at(self, report: Report) -> bool:
         return False
+
+
+class _Unarchived:
+    """A plan never commits, so it needs no more of a store than this."""
+
+    def __init__(self, store: RecordStore) -> None:
+        self.load, self.recall, self.each = store.load, store.recall, store.each
+
+    async def archive(self, owner: Owner, records: Sequence[JsonObject]) -> str:
+        return "planned"
 
 
 class _Unchanged:
@@ -110,7 +121,12 @@ async def plan(services: Services, owner: Owner, body: JsonObject) -> list[Plann
         return _overall("blocked", f"waiting for Receipt {owner.receipt_name}")
     if spec.suspend:
         return _overall("skip", "suspended")
-    services = replace(services, owners=_Unchanged(services.owners), secrets=_Unwritten(services.secrets))
+    services = replace(
+        services,
+        receipts=cast(RecordStore, _Unarchived(services.receipts)),
+        owners=_Unchanged(services.owners),
+        secrets=_Unwritten(services.secrets),
+    )
     visit = Visit(services, _Proposer(), Subject(owner, body), journal, Backlog())
     cleanup.weaken_policies(visit)
     await settle(visit)

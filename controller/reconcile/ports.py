@@ -8,7 +8,7 @@ A read may be given `not_before`, a time by `time.monotonic`. It may then be ans
 after that time.
 """
 
-from collections.abc import AsyncIterator, Mapping, Set
+from collections.abc import AsyncIterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -30,6 +30,7 @@ class Receipt:
     revision: int  # rises with each change of `spec`
     forget_request: str | None = None  # made here once the owner has gone
     is_deleting: bool = False
+    missing: Sequence[str] = ()  # parts of it that are not there, as in the middle of a restore
     token: Any = field(default=None, repr=False)  # whatever the store needs for a conditional write
 
     @property
@@ -52,12 +53,19 @@ class Needs(NamedTuple):
 
 
 class RecordStore(Protocol):
-    async def load(self, owner: Owner) -> Receipt | None: ...
+    async def load(self, owner: Owner) -> Receipt | None:
+        """The records may come in another order than they were given."""
 
     async def create(self, owner: Owner, spec: JsonObject, needs: Needs) -> Receipt:
         """Stale if the owner has one."""
 
     async def commit(self, receipt: Receipt, spec: JsonObject, needs: Needs) -> Receipt: ...
+
+    async def archive(self, owner: Owner, records: Sequence[JsonObject]) -> str:
+        """Store records apart, under a new name. They last until a commit takes it out of `archives`."""
+
+    async def recall(self, owner: Owner, name: str) -> Sequence[JsonObject] | None:
+        """None if they are missing."""
 
     async def close_request(self, receipt: Receipt) -> Receipt:
         """Its `forget_request` has been dealt with."""

@@ -1,27 +1,32 @@
 """Goes through the steps in order, as far as they are finished."""
 
 from collections.abc import Awaitable, Callable, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from controller.api.base import Json, JsonObject
+from controller.api.canonical import size_of
 from controller.api.owners import OwnerSpec
 from controller.api.problems import Invalid, at
 from controller.api.receipt import Record, Slot
 from controller.api.secret import is_name
 from controller.api.status import Phase, State
-from controller.api.steps import Action, Ensure, Step
+from controller.api.steps import Action, Ensure, Once, Step
 from controller.engine import records
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.sealed import has_unknown
-from controller.reconcile import keeping
+from controller.reconcile import archives, keeping
 from controller.reconcile.ensure.turn import take_ensure_turn
-from controller.reconcile.once import take_once_turn
+from controller.reconcile.once import slot_of, take_once_turn
 from controller.reconcile.reports import Proposal, Report, StepReport, Summary, advice, label, summarise
 from controller.reconcile.trail import Trail
 from controller.reconcile.turns import Turn, owner_scope, render_secret_outputs, turns_of
 from controller.reconcile.visit import DEFAULT_WIDTH, Visit, connection_of
+
+# What a finished record takes without its item's key and its outputs.
+_ONCE_BYTES, _ENSURE_BYTES = 330, 650
 
 
 @dataclass
@@ -45,8 +50,7 @@ class Walk:
         self._carry_over_renames()
         for record in filter(records.is_left_undone, self.visit.journal):
             self.trail.unfinished_values.setdefault((record.step, record.item), []).append(record.slot)
-        forms = {step.name: _form_of(step) for step in self.spec.steps}
-        self._note_vanished(lambda record: forms.get(record.step) != _recorded_form(record))
+        self._note_vanished_steps()
         for position, step in enumerate(self.spec.steps):
             report = self.steps[step.name] = StepReport(step.name, await self._take(step, position))
             self.scope["steps"][step.name] = visible_outputs(self.visit, step, report)
@@ -80,11 +84,17 @@ class Walk:
         for step in self.spec.steps:
             if step.renamed_from is None or any(map(_has_history, journal.of_step(step.name))):
                 continue
+            if archives.has_history(journal, step.name):
+                continue
+            archives.rename(journal, step.renamed_from, step.name)
             for old in filter(_has_history, journal.of_step(step.renamed_from)):
                 slot = old.slot._replace(step=step.name)
                 journal.put(old.but(step=step.name, round=max(old.round, journal[slot].round)))
-                # Its key lives on under the new name, so a later step of the old name needs another.
-                journal.put(Record(step=old.step, item=old.item, per=old.per, round=old.round + 1))
+                journal.put(records.left_by_rename(old))
+
+    def _note_vanished_steps(self) -> None:
+        forms = {step.name: _form_of(step) for step in self.spec.steps}
+        self._note_vanished(lambda record: forms.get(record.step) != _recorded_form(record))
 
     def _note_vanished(self, has_vanished: Callable[[Record], bool]) -> None:
         if self.visit.has_fixed_steps:
@@ -116,6 +126,7 @@ class Walk:
         visit = self.visit
         try:
             turns = await turns_of(visit.services.templates, step, position, self.scope)
+            await self._make_room(step, [turn for turn in turns if turn.wanted])
         except Invalid as error:
             return [Report(Slot(step.name), State.PENDING, str(error), Phase.INVALID)]
         items = {turn.item for turn in turns}
@@ -133,6 +144,30 @@ class Walk:
         return reports + [
             r for (name, item), r in visit.unsettled.items() if name == step.name and item not in items
         ]
+
+    async def _make_room(self, step: Step, turns: Sequence[Turn]) -> None:
+        """For the whole step before its first item, so that a migration does not stop half-way."""
+        journal, slots = self.visit.journal, [turn.slot for turn in turns]
+        has_per = step.once is not None and step.once.per is not None
+        if step.once and has_per and (len(turns) > 1 or archives.is_needed(journal, step.name)):
+            slots = await self._slots_with_per(step, step.once, turns)
+        if len(new := [slot for slot in slots if slot not in journal]) > 1:
+            each = _ONCE_BYTES if step.once else _ENSURE_BYTES
+            journal.check_room(len(new) * each + size_of(new), journal.free_bytes)
+
+    async def _slots_with_per(self, step: Step, once: Once, turns: Sequence[Turn]) -> list[Slot]:
+        visit, slots = self.visit, list[Slot]()
+        for turn in turns:
+            with suppress(Invalid):  # the item's own turn reports it
+                slots += filter(None, [await slot_of(visit, turn, once)])
+        values = {slot.per for slot in slots if slot.per}
+        if slots and len(slots) == len(turns):
+            await archives.put_away(visit, step.name, values)
+        # Those of steps that have gone too, since this may be one of them under another name.
+        others = {each.name for each in self.spec.steps if each is not step}
+        if await archives.recall(visit, values, lambda name: name not in others):
+            self._note_vanished_steps()
+        return slots
 
     def _dropped_with_undo(self, step: Step, items: Set[str | None]) -> list[Report]:
         """An Operation can undo only the items that its list still yields."""

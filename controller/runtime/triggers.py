@@ -12,7 +12,7 @@ from controller.api.base import JsonObject
 from controller.api.dependencies import Named
 from controller.api.names import CONTROL_ANNOTATIONS, FINALIZER, Owner, OwnerKind
 from controller.api.status import Phase
-from controller.backends.kubernetes.receipts import receipt_from
+from controller.backends.kubernetes.watched_receipts import WatchedReceipts
 from controller.cluster.subscriptions import Happening
 from controller.reconcile.reconciler import Sighting
 from controller.reconcile.services import Services
@@ -53,6 +53,7 @@ class Triggers:
         self._workers = workers
         self._dependants = dependants
         self._owners: dict[Owner, _Seen] = {}
+        self._receipts = WatchedReceipts()
         self._newcomers: dict[Owner, str] = {}
         # Drift checks would slow the listing down, and no change is heard of until it ends.
         self._due_once_listed: set[Owner] = set()
@@ -68,7 +69,7 @@ class Triggers:
             case "Operation":
                 self._notice_owner(Owner("Operation", namespace, name), happening, body)
             case "Receipt":
-                self._notice_receipt(namespace, name, happening, body)
+                self._notice_receipt(namespace, happening, body)
             case "Connection":
                 self._notice_connection(namespace, name, happening, body["metadata"])
             case "Secret":
@@ -89,6 +90,7 @@ class Triggers:
     def start(self, namespaces: Sequence[str]) -> None:
         """Before the watches start."""
         self._services.listings.expect(("Operation", "Receipt"), namespaces)
+        self._receipts = WatchedReceipts()
         self._services.holders.clear()
         self._services.lanes.clear()
 
@@ -149,15 +151,16 @@ class Triggers:
             if len(text := json.dumps(body | {"metadata": metadata})) <= _LONGEST_NEWCOMER:
                 self._newcomers[owner] = text
 
-    def _notice_receipt(self, namespace: str, name: str, happening: Happening, body: JsonObject) -> None:
-        receipt = receipt_from(body)
+    def _notice_receipt(self, namespace: str, happening: Happening, body: JsonObject) -> None:
+        if (receipt := self._receipts.notice(body, happening == "DELETED")) is None:
+            return
         owner = receipt.owner
         self._services.holders.notice(receipt, is_deleted=happening == "DELETED")
         self._services.lanes.notice_receipt(receipt, is_deleted=happening == "DELETED")
         if happening == "DELETED":
             return
         if happening != "MODIFIED":
-            self._wake_dependants(namespace, Named("Receipt", name))
+            self._wake_dependants(namespace, Named("Receipt", owner.receipt_name))
         if receipt.forget_request is not None:
             self._workers.wake(owner, Priority.CHANGE)
         elif owner in self._owners:

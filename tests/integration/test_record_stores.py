@@ -1,9 +1,12 @@
 """The contract of a record store. The simulation's is held to it too, or its schedules would prove little."""
 
 import asyncio
+from random import Random
+from secrets import token_hex
 
 import pytest
 
+from controller.api.canonical import canonical
 from controller.api.names import Owner
 from controller.api.problems import Stale
 from controller.backends.kubernetes.receipts import ClusterReceipts
@@ -18,12 +21,12 @@ NOTHING = Needs()
 async def place(request, monkeypatch):
     """A store, and a namespace that is empty in it."""
     if request.param == "simulated":
-        yield ClusterReceipts(InMemory()), NAMESPACE
+        yield ClusterReceipts(InMemory(), token_hex), NAMESPACE
         return
     namespace = request.getfixturevalue("namespace")
     monkeypatch.setenv("KUBECONFIG", str(namespace.cluster.operator_kubeconfig))
     async with await KubernetesCluster.connect() as cluster:
-        yield ClusterReceipts(cluster), namespace.name
+        yield ClusterReceipts(cluster, token_hex), namespace.name
 
 
 @pytest.fixture
@@ -118,3 +121,31 @@ async def test_a_receipt_is_due_once_its_retention_and_its_keys_have_passed(stor
         receipt = await store.commit(receipt, spec, NOTHING)
         due.append((await store.load(owner)).due_at)
     assert due == [None, 0, 80, 120]
+
+
+async def test_many_records_come_back_as_committed_whatever_changes(store, owner):
+    def by_item(receipt):
+        return {record["item"]: record for record in receipt.spec["records"]}
+
+    random, records = Random(1), {}
+    receipt = await store.create(owner, spec_of(owner), NOTHING)
+    for _ in range(25):
+        for item in map(str, random.sample(range(150), random.choice((1, 10, 60)))):
+            if random.random() < 0.02:
+                records.pop(item, None)
+            else:
+                records[item] = {"step": "a", "item": item, "outputs": {"v": random.choice((1, True, "1"))}}
+        committed = await store.commit(receipt, spec_of(owner, records=list(records.values())), NOTHING)
+        receipt = await store.load(owner)
+        assert canonical(by_item(receipt)) == canonical(by_item(committed)) == canonical(records)
+    assert [by_item(each) async for each in store.each(owner.namespace)] == [records]
+
+
+async def test_an_archive_lasts_while_it_is_listed(store, owner):
+    records = [{"step": "a", "per": "1"}]
+    receipt = await store.create(owner, spec_of(owner), NOTHING)
+    names = [await store.archive(owner, records) for _ in range(2)]
+    archives = [{"step": "a", "page": name, "values": ["1"]} for name in names]
+    for listed in (archives, archives[:1]):
+        receipt = await store.commit(receipt, spec_of(owner, archives=listed), NOTHING)
+    assert [await store.recall(owner, name) for name in names] == [records, None]

@@ -111,7 +111,7 @@ class ApiServer:
             case "PATCH":
                 return self._patch(path, from_json(body), content_type)
             case "DELETE":
-                return self._delete(path, from_json(body)["preconditions"])
+                return self._delete(path, from_json(body).get("preconditions", {}))
 
     def _load(self, path):
         return from_json(self._stored[path].text) if path in self._stored else None

@@ -28,6 +28,8 @@ class Promises:
         if kind == self._manifest["kind"] and None in (before, after):
             self.applied_at = self._world.now if after else None
             self.was_ever_applied = True
+        elif kind == "Receipt" and (after or before)["spec"].get("isPage"):
+            return
         elif kind == "Receipt" and after:
             self.check_receipt(after["spec"])
         elif kind == "Receipt":

@@ -20,7 +20,7 @@ from tests.simulation.world import World
 
 def run_schedule(seed, verbose=False, story=None):
     """Raises BrokenPromise."""
-    with World(seed, operators=0, verbose=verbose) as world:
+    with World(seed, operators=0, verbose=verbose, splits_receipts=seed % 4 == 0) as world:
         stories = {OperationStory: 55, InboxStory: 15, StackStory: 10, RivalStory: 10, LaneStory: 10}
         [drawn] = world.random.choices(list(stories), list(stories.values()))
         (story or drawn)(world).run()

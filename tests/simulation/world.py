@@ -11,7 +11,10 @@ from pytest import MonkeyPatch
 
 from controller.actions.sql import once
 from controller.api.names import RESOLVE, Owner
+from controller.backends.kubernetes import receipts
+from controller.backends.kubernetes.pages import keyed
 from controller.cluster import backoff
+from controller.reconcile import archives
 from controller.runtime import workers
 from hack.testbed.manifests import connection
 from tests.simulation import database
@@ -39,8 +42,9 @@ class BrokenPromise(AssertionError):
 
 
 class World:
-    def __init__(self, seed=0, operators=1, verbose=False):
+    def __init__(self, seed=0, operators=1, verbose=False, splits_receipts=False):
         self.random = Random(seed)
+        self.splits_receipts = splits_receipts  # into pages and archives, however small they are
         self.loop = VirtualLoop()
         self.fault_rate = 0.0
         self.down_until = {}
@@ -68,6 +72,9 @@ class World:
         patches.setattr(workers, "Damper", partial(workers.Damper, self.loop.time))
         patches.setattr(once, "session_for", database.session_for)
         patches.setattr(once, "LedgerTable", database.LedgerTable)
+        if self.splits_receipts:
+            patches.setattr(receipts, "FEWEST_IN_A_PAGE", 1)
+            patches.setattr(archives, "FEWEST_RECORDS", 1)
         self.loop.set_exception_handler(lambda loop, context: self._errors.append(context.get("exception")))
         self.api.watchers.append(self._tell_operators)
         self.apply(*CONNECTIONS.values())
@@ -187,7 +194,15 @@ class World:
         return self.api.get(manifest["kind"], manifest["metadata"]["name"]).get("status", {})
 
     def receipt(self, manifest):
-        return self.api.get("Receipt", owner_of(manifest).receipt_name)
+        """With the records of its pages put back in."""
+        body = self.api.get("Receipt", owner_of(manifest).receipt_name)
+        if body is None or "pages" not in body["spec"]:
+            return body
+        found = {
+            name: keyed(self.api.get("Receipt", name)["spec"]["records"])
+            for name in receipts.page_names(body)
+        }
+        return body | {"spec": receipts.receipt_from(body, found).spec}
 
     def delete(self, manifest):
         self.api.delete(manifest["kind"], manifest["metadata"]["name"])

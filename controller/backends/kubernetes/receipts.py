@@ -1,86 +1,199 @@
 """The record store in etcd: one Receipt object for each owner, written against its resourceVersion."""
 
+import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from controller.api.base import JsonObject
-from controller.api.names import API_VERSION, FINALIZER, FORGET, GROUP, Owner
-from controller.api.problems import Forbidden
-from controller.cluster.client import Cluster, Rejected, path_of
+from controller.api.canonical import size_of
+from controller.api.limits import MIB
+from controller.api.names import API_VERSION, FINALIZER, FORGET, GROUP, PAGE_OF_LABEL, Owner
+from controller.api.problems import Forbidden, Stale
+from controller.backends.kubernetes import pages
+from controller.backends.kubernetes.pages import Records
+from controller.cluster.client import METADATA_LIST, OPERATOR, Cluster, ClusterError, Rejected, path_of
 from controller.cluster.objects import Object, each_in, swap
 from controller.reconcile.ports import Needs, Receipt
 
+FEWEST_IN_A_PAGE = 32
+
 _NEEDS_PREFIX = f"needs.{GROUP}/"
+_CACHED_BYTES = 4 * MIB
+_READS_AT_ONCE = 8
+# A page has no time of its own, but the schema asks for one.
+_NO_TIME = "1970-01-01T00:00:00Z"
 
 
-def _needs_label(connection: str) -> str:
-    """The label on every Receipt that needs this Connection to delete something."""
-    return _NEEDS_PREFIX + hashlib.sha256(connection.encode()).hexdigest()[:32]
+class _Stored(NamedTuple):
+    body: JsonObject
+    pages: Mapping[str, Records]
 
 
-def receipt_from(body: JsonObject, owner: Owner | None = None) -> Receipt:
-    metadata, spec = body["metadata"], body["spec"]
+def _hashed(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def _needs_labels(needs: Needs) -> dict[str, str]:
+    """One for each Connection that the Receipt needs to delete something."""
+    return {_NEEDS_PREFIX + _hashed(connection): "" for connection in sorted(needs.connections)}
+
+
+def owner_of(body: JsonObject) -> Owner:
+    named = body["spec"]["owner"]
+    return Owner(named["kind"], body["metadata"]["namespace"], named["name"])
+
+
+def page_names(body: JsonObject) -> list[str]:
+    return [page["name"] for page in body["spec"].get("pages", ())]
+
+
+def _referred_to(spec: JsonObject) -> set[str]:
+    return {page["name"] for page in spec.get("pages", ())} | {
+        each["page"] for each in spec.get("archives", ())
+    }
+
+
+def receipt_from(body: JsonObject, found: Mapping[str, Records], owner: Owner | None = None) -> Receipt:
+    """`found` has those of its pages that are at hand."""
+    metadata, spec, names = body["metadata"], body["spec"], page_names(body)
+    present = {name: found[name] for name in names if name in found}
+    if names:
+        spec = {field: value for field, value in spec.items() if field != "pages"}
+        spec["records"] = pages.merged(present.values(), spec.get("records", ()))
     return Receipt(
-        owner=owner or Owner(spec["owner"]["kind"], metadata["namespace"], spec["owner"]["name"]),
+        owner=owner or owner_of(body),
         spec=spec,
         uid=metadata["uid"],
         revision=metadata["generation"],
         forget_request=(metadata.get("annotations") or {}).get(FORGET),
         is_deleting="deletionTimestamp" in metadata,
-        token=body,
+        missing=[name for name in names if name not in present],
+        token=_Stored(body, present),
     )
 
 
 class ClusterReceipts:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, new_id: Callable[[], str]) -> None:
         self._cluster = cluster
+        self._new_id = new_id
+        self._cached: LRUCache[tuple[Owner, str], Records] = LRUCache(
+            _CACHED_BYTES, getsizeof=lambda page: size_of(list(page.values()))
+        )
 
     def _object(self, receipt: Receipt) -> Object:
-        return Object(self._cluster, "Receipt", receipt.token)
+        return Object(self._cluster, "Receipt", receipt.token.body)
 
     async def load(self, owner: Owner) -> Receipt | None:
-        found = await Object.read(self._cluster, "Receipt", owner.namespace, owner.receipt_name)
-        return receipt_from(found.body, owner) if found else None
+        path, receipt = path_of("Receipt", owner.namespace, owner.receipt_name), None
+        while body := await self._cluster.get(OPERATOR, path):
+            if receipt and receipt.token.body["metadata"] == body["metadata"]:
+                return receipt
+            if not (receipt := await self._with_pages(body, owner)).missing:
+                return receipt
+        return None
+
+    async def _with_pages(self, body: JsonObject, owner: Owner) -> Receipt:
+        names, found = page_names(body), dict[str, Records]()
+        for start in range(0, len(names), _READS_AT_ONCE):
+            some = names[start : start + _READS_AT_ONCE]
+            read = await asyncio.gather(*(self._page(owner, name) for name in some))
+            found |= {name: page for name, page in zip(some, read, strict=True) if page is not None}
+        return receipt_from(body, found, owner)
+
+    async def _page(self, owner: Owner, name: str) -> Records | None:
+        if (page := self._cached.get((owner, name))) is not None:
+            return page
+        body = await self._cluster.get(OPERATOR, path_of("Receipt", owner.namespace, name))
+        if body is None or not body["spec"].get("isPage") or owner_of(body) != owner:
+            return None
+        page = self._cached[owner, name] = pages.keyed(body["spec"]["records"])
+        return page
+
+    async def _post(self, namespace: str, metadata: JsonObject, spec: JsonObject) -> JsonObject:
+        # No owner reference and none of the owner's labels, so that nothing prunes it with its owner.
+        body = {"apiVersion": API_VERSION, "kind": "Receipt", "metadata": metadata, "spec": spec}
+        return await swap(self._cluster, "POST", path_of("Receipt", namespace), body, "application/json")
 
     async def create(self, owner: Owner, spec: JsonObject, needs: Needs) -> Receipt:
-        # No owner reference and none of the owner's labels, so that nothing prunes it with its owner.
-        metadata = {
-            "name": owner.receipt_name,
-            "labels": dict.fromkeys(map(_needs_label, sorted(needs.connections)), ""),
-            "finalizers": [FINALIZER] if needs.itself else [],
-        }
-        body = {"apiVersion": API_VERSION, "kind": "Receipt", "metadata": metadata, "spec": spec}
-        path = path_of("Receipt", owner.namespace)
-        return receipt_from(await swap(self._cluster, "POST", path, body, "application/json"), owner)
+        finalizers = [FINALIZER] if needs.itself else []
+        metadata = {"name": owner.receipt_name, "labels": _needs_labels(needs), "finalizers": finalizers}
+        return receipt_from(await self._post(owner.namespace, metadata, spec), {}, owner)
+
+    async def archive(self, owner: Owner, records: Sequence[JsonObject]) -> str:
+        name = f"page-{self._new_id()}"
+        metadata = {"name": name, "labels": {PAGE_OF_LABEL: _hashed(owner.receipt_name)}}
+        named = {"kind": owner.kind, "name": owner.name}
+        spec = {"format": 2, "owner": named, "startedAt": _NO_TIME, "isPage": True, "records": list(records)}
+        await self._post(owner.namespace, metadata, spec)
+        return name
+
+    async def recall(self, owner: Owner, name: str) -> Sequence[JsonObject] | None:
+        page = await self._page(owner, name)
+        return None if page is None else list(page.values())
 
     async def commit(self, receipt: Receipt, spec: JsonObject, needs: Needs) -> Receipt:
-        stored = self._object(receipt)
-        changes: JsonObject = {"/spec": spec}
-        if (finalizers := stored.finalizers_for(needs.itself)) is not None:
-            changes["/metadata/finalizers"] = finalizers
-        current = stored.metadata.get("labels") or {}
-        labels = {key: value for key, value in current.items() if not key.startswith(_NEEDS_PREFIX)}
-        labels |= dict.fromkeys(map(_needs_label, sorted(needs.connections)), "")
-        if labels != current:
-            changes["/metadata/labels"] = labels
-        await stored.replace(changes)
-        return receipt_from(stored.body, receipt.owner)
+        assert not receipt.missing, "the missing records would be lost"
+        owner, stored, before = receipt.owner, self._object(receipt), receipt.token.body["spec"]
+        kept, new_page, loose = pages.lay_out(
+            spec.get("records", ()), receipt.spec.get("records", ()), receipt.token.pages, FEWEST_IN_A_PAGE
+        )
+        listed = [page for page in before.get("pages", ()) if page["name"] in kept]
+        if new_page:
+            name = await self.archive(owner, new_page)
+            kept[name] = self._cached[owner, name] = pages.keyed(new_page)
+            listed.append({"name": name, "size": size_of(new_page)})
+        if listed:
+            spec = spec | {"pages": listed, "records": loose}
+        if _referred_to(spec):
+            spec = spec | {"format": 2}
+        try:
+            await stored.replace({"/spec": spec} | _metadata_changes(stored, needs))
+        except Stale:
+            await self._discard(owner, _referred_to(spec) - _referred_to(before))
+            raise
+        await self._discard(owner, _referred_to(before) - _referred_to(spec))
+        return receipt_from(stored.body, kept, owner)
+
+    async def _discard(self, owner: Owner, names: Iterable[str]) -> None:
+        """A page that stays behind does no harm, and goes with its Receipt."""
+        for name in sorted(names):
+            with suppress(ClusterError):
+                await self._cluster.request(
+                    OPERATOR, "DELETE", path_of("Receipt", owner.namespace, name), body={}
+                )
 
     async def close_request(self, receipt: Receipt) -> Receipt:
         stored = self._object(receipt)
         await stored.mark({FORGET: None})
-        return receipt_from(stored.body, receipt.owner)
+        return receipt_from(stored.body, receipt.token.pages, receipt.owner)
 
     async def delete(self, receipt: Receipt) -> None:
-        stored = self._object(receipt)
+        owner, stored, names = receipt.owner, self._object(receipt), []
+        # One that is being deleted and is not held may be gone already, with a successor in its place.
+        if receipt.spec["format"] != 1 and (stored.is_held or not receipt.is_deleting):
+            # Listed first, since the write that follows proves that they are not a successor's.
+            path, label = (
+                path_of("Receipt", owner.namespace),
+                f"{PAGE_OF_LABEL}={_hashed(owner.receipt_name)}",
+            )
+            names = [
+                page["metadata"]["name"]
+                async for page in each_in(self._cluster, path, label, accept=METADATA_LIST)
+            ]
         await stored.mark(held=False)
         if not receipt.is_deleting:
             await stored.delete()
+        await self._discard(owner, names)
 
     async def each(self, namespace: str | None) -> AsyncIterator[Receipt]:
         try:
             async for body in each_in(self._cluster, path_of("Receipt", namespace)):
-                yield receipt_from(body)
+                if not body["spec"].get("isPage"):
+                    yield await self._with_pages(body, owner_of(body))
         except Rejected as error:
             if error.status == 403:
                 raise Forbidden(error.message) from error
@@ -88,6 +201,17 @@ class ClusterReceipts:
                 raise
 
     async def needing(self, namespace: str, connection: str) -> AsyncIterator[Owner]:
-        path = path_of("Receipt", namespace)
-        async for body in each_in(self._cluster, path, _needs_label(connection), page=1):
-            yield receipt_from(body).owner
+        (label,) = _needs_labels(Needs(connections={connection}))
+        async for body in each_in(self._cluster, path_of("Receipt", namespace), label, page=1):
+            yield owner_of(body)
+
+
+def _metadata_changes(stored: Object, needs: Needs) -> JsonObject:
+    changes: JsonObject = {}
+    if (finalizers := stored.finalizers_for(needs.itself)) is not None:
+        changes["/metadata/finalizers"] = finalizers
+    current = stored.metadata.get("labels") or {}
+    labels = {key: value for key, value in current.items() if not key.startswith(_NEEDS_PREFIX)}
+    if (labels := labels | _needs_labels(needs)) != current:
+        changes["/metadata/labels"] = labels
+    return changes

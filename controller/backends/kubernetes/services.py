@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random, SystemRandom
 from typing import Any
 
 from controller.actions.registry import Actions
@@ -31,13 +32,12 @@ class ClusterServices(Services):
         links: Links,
         dependencies: Dependencies,
         clock: Callable[[], float] = time.time,
+        random: Random | None = None,
         **others: Any,
     ) -> "ClusterServices":
-        reads, receipts, owners = (
-            SharedReads(cluster),
-            ClusterReceipts(cluster),
-            ClusterOwners(cluster, clock),
-        )
+        random = random or SystemRandom()
+        reads, owners = SharedReads(cluster), ClusterOwners(cluster, clock)
+        receipts = ClusterReceipts(cluster, lambda: random.randbytes(12).hex())
         return cls(
             cluster=cluster,
             shared_reads=reads,
@@ -50,5 +50,6 @@ class ClusterServices(Services):
             links=links,
             dependencies=dependencies,
             clock=clock,
+            random=random,
             **others,
         )

@@ -1,4 +1,4 @@
-"""What version 1 stored must mean the same to every later release. Never edit the golden files."""
+"""What one release stored must mean the same to every later one. Never edit the golden files."""
 
 import copy
 import json
@@ -15,11 +15,13 @@ from controller.engine.keys import per_label, step_key
 from controller.inbox.message import Message
 from controller.inbox.order import place_of
 from tests.simulation.database import LedgerTable
+from tests.simulation.world import World
 
 GOLDEN = Path(__file__).parents[2] / "golden"
 KEYS = json.loads((GOLDEN / "keys-1.json").read_text(encoding="utf-8"))
 STORED = json.loads((GOLDEN / "receipts-1.json").read_text(encoding="utf-8"))
 CLAIMS = json.loads((GOLDEN / "receipts-1-claims.json").read_text(encoding="utf-8"))
+SPLIT = json.loads((GOLDEN / "receipts-2.json").read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("case", KEYS["keys"])
@@ -80,10 +82,10 @@ def test_an_owner_run_anew_gets_the_stored_keys_and_fingerprints(world):
 
 def test_a_receipt_from_a_later_release_is_left_alone(world):
     receipt = STORED["Operation"]["receipt"]
-    world.apply(receipt | {"spec": receipt["spec"] | {"format": 2}}, order := STORED["Operation"]["owner"])
+    world.apply(receipt | {"spec": receipt["spec"] | {"format": 3}}, order := STORED["Operation"]["owner"])
     world.run(600)
     assert "cannot be read by this release" in world.status(order)["message"]
-    assert (world.receipt(order)["spec"]["format"], world.billing.requests) == (2, [])
+    assert (world.receipt(order)["spec"]["format"], world.billing.requests) == (3, [])
 
 
 def test_claims_creations_and_marks_are_derived_as_they_were_stored(world):
@@ -94,6 +96,29 @@ def test_claims_creations_and_marks_are_derived_as_they_were_stored(world):
     world.run(5)
     assert (world.status(tenant)["phase"], world.billing.mutations) == ("Ready", [])
     assert world.receipt(tenant)["spec"] == CLAIMS["receipt"]["spec"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_pages_and_archives_open_whole(world, order):
+    world.billing.collections, db = copy.deepcopy((SPLIT["things"], SPLIT["owner"]))
+    world.apply(*SPLIT["receipts"][::order])
+    for release in (2, 1):
+        db["spec"]["inputs"]["release"] = release
+        world.apply(db)
+        world.run(5)
+        assert (world.status(db)["phase"], world.billing.mutations) == ("Ready", [])
+    assert world.status(db)["steps"][1]["outputs"] == SPLIT["outputsOfRelease1"]
+
+
+def test_a_format_1_receipt_that_comes_to_be_split_keeps_every_record():
+    with World(splits_receipts=True) as world:
+        world.apply(receipt := STORED["Operation"]["receipt"], order := STORED["Operation"]["owner"])
+        world.run(5)
+        world.apply(order | {"spec": order["spec"] | {"retention": "99h"}})
+        world.run(5)
+        split = world.api.get("Receipt", receipt["metadata"]["name"])["spec"]
+        assert (split["format"], split["records"]) == (2, [])
+        assert world.receipt(order)["spec"]["records"] == receipt["spec"]["records"]
 
 
 def test_a_secret_is_still_known_as_its_runs(world):

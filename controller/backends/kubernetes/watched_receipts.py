@@ -1,0 +1,44 @@
+"""Puts Receipts together from what their watch shows, as far as the index of holders needs them."""
+
+import json
+
+from controller.api.base import JsonObject
+from controller.api.names import Owner
+from controller.backends.kubernetes import pages
+from controller.backends.kubernetes.receipts import owner_of, page_names, receipt_from
+from controller.engine.records import ENSURED
+from controller.reconcile.ports import Receipt
+
+
+def _is_ensured(record: JsonObject) -> bool:
+    """Also one that has lost its thing, since it replaces an earlier record that had one."""
+    return "thing" in record or record.get("per") == ENSURED
+
+
+class WatchedReceipts:
+    """Of the records in pages, a Receipt from here has only those of a Stack's `ensure` steps."""
+
+    def __init__(self) -> None:
+        # As text, which takes a fraction of the memory.
+        self._pages: dict[tuple[Owner, str], str] = {}
+        self._incomplete: dict[Owner, JsonObject] = {}
+
+    def notice(self, body: JsonObject, is_deleted: bool) -> Receipt | None:
+        """The Receipt that this is or completes. None while it lacks a page."""
+        owner = owner_of(body)
+        if not body["spec"].get("isPage"):
+            self._incomplete.pop(owner, None)
+            return receipt_from(body, {}) if is_deleted else self._completed(owner, body)
+        if is_deleted:
+            self._pages.pop((owner, body["metadata"]["name"]), None)
+            return None
+        ensured = [each for each in body["spec"]["records"] if owner.kind == "Stack" and _is_ensured(each)]
+        self._pages[owner, body["metadata"]["name"]] = json.dumps(ensured)
+        return self._completed(owner, self._incomplete.pop(owner)) if owner in self._incomplete else None
+
+    def _completed(self, owner: Owner, body: JsonObject) -> Receipt | None:
+        names = page_names(body)
+        if any((owner, name) not in self._pages for name in names):
+            self._incomplete[owner] = body
+            return None
+        return receipt_from(body, {name: pages.keyed(json.loads(self._pages[owner, name])) for name in names})
