@@ -17,7 +17,7 @@ from controller.cli.schema import as_stored, did_you_mean, violations
 from controller.cli.sources import Manifest, Problem, read_sources
 from controller.expressions.templates import Templates
 from controller.inbox.definition import check_inbox
-from controller.reconcile.checks import check_owner
+from controller.program.checks import check_owner
 
 _MODELS = {kind.name: kind.spec for kind in KINDS}
 _TEXT: JsonObject = {"type": "string"}

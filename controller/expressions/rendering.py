@@ -45,7 +45,7 @@ class Rendering:
     def __init__(self, evaluator: Evaluator, scope: Scope, limit: int, sealing: bool) -> None:
         self._evaluator = evaluator
         self._scope = scope
-        self._allowance = Allowance(limit)
+        self.allowance = Allowance(limit)
         self._sealing = sealing
         self.met_unknown = False
 
@@ -65,7 +65,7 @@ class Rendering:
         try:
             if isinstance(template, str) and "${" in template:
                 return await self._string(template, render)
-            return storable(template, self._allowance)
+            return storable(template, self.allowance)
         except Invalid as error:
             raise error.under(*path) from None
 
@@ -100,7 +100,7 @@ class Rendering:
         pieces: list[Piece] = []
         for part in parts:
             if isinstance(part, str):
-                pieces.append(self._allowance.text(part))
+                pieces.append(self.allowance.text(part))
                 continue
             check_placement(part, render, allows_secrets=self._sealing)
             if isinstance(part.content, SecretRef):
@@ -112,7 +112,7 @@ class Rendering:
                     self.met_unknown = True
                     pieces.append(UNKNOWN_HOLE)
                 elif sole and (len(parts) == 1 or isinstance(result, list | dict)):
-                    value = storable(result, self._allowance)
+                    value = storable(result, self.allowance)
                     return seal(value) if self._sealing else value
                 else:
                     pieces.append(self._piece(part, result, render))
@@ -135,14 +135,14 @@ class Rendering:
                 raise Invalid(
                     f"ident() needs a name, and this is {'empty' if result == '' else kind_of(result)}"
                 )
-            return Hole.for_value(holes.IDENT, self._allowance.text(result))
+            return Hole.for_value(holes.IDENT, self.allowance.text(result))
         if placeholder.wrapper == "literal":
             if not isinstance(result, str | int | float | None):
                 raise Invalid(
                     f"literal() takes text, a number, a boolean or null, and this is {kind_of(result)}"
                 )
-            return Hole.for_value(holes.LITERAL, storable(result, self._allowance))
-        text = as_text(result, self._allowance)
+            return Hole.for_value(holes.LITERAL, storable(result, self.allowance))
+        text = as_text(result, self.allowance)
         if render is Render.HTML:
             return html.escape(text)
         return paths.encode(text) if render is Render.PATH else text

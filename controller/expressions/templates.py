@@ -32,7 +32,7 @@ def _placeholders(template: Model | Json, only: Render | None = None) -> Iterato
         yield from ((site, part) for part in parts if isinstance(part, Placeholder))
 
 
-def _selections(template: Model | Json, only: Render | None = None) -> list[Selection]:
+def selections_of(template: Model | Json, only: Render | None = None) -> list[Selection]:
     return [
         selection
         for _, placeholder in _placeholders(template, only)
@@ -99,8 +99,11 @@ class Templates:
 
     async def render(self, model: M, scope: Scope) -> M:
         """The sealed model: evaluated by its marks, with holes for secrets and for what is unknown."""
-        sealed: M = await Rendering(self._evaluator, scope, MAX_RECEIPT_BYTES, sealing=True).of(model, None)
-        return sealed
+        return (await self.render_with_size(model, scope))[0]
+
+    async def render_with_size(self, model: M, scope: Scope) -> tuple[M, int]:
+        rendering = Rendering(self._evaluator, scope, MAX_RECEIPT_BYTES, sealing=True)
+        return await rendering.of(model, None), rendering.allowance.spent
 
     async def check(self, template: Model | Json, names: Set[str], steps: Set[str]) -> None:
         """Find what is wrong whatever the data: syntax, unknown names and steps, misplaced functions."""
@@ -121,16 +124,16 @@ class Templates:
 
     async def roots(self, template: Model | Json) -> set[str]:
         """The variables that the template mentions."""
-        return {str(selection[0]) for selection in _selections(template)}
+        return {str(selection[0]) for selection in selections_of(template)}
 
     async def capture(self, template: Model | Json, scope: Scope) -> JsonObject:
         """The part of the scope that a model's ANSWER fields, or a plain template, will need later."""
         only = Render.ANSWER if isinstance(template, Model) else None
-        return narrow(scope, _selections(template, only))
+        return narrow(scope, selections_of(template, only))
 
     async def capture_all(self, model: Model, scope: Scope) -> JsonObject:
         """The part of the scope that it takes to render the model, and to judge its answer, later."""
-        return narrow(scope, _selections(model))
+        return narrow(scope, selections_of(model))
 
     async def _plain(self, template: Json, render: Render, scope: Scope) -> Json:
         rendering = Rendering(self._evaluator, scope, MAX_RESPONSE_BYTES, sealing=False)

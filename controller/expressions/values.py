@@ -30,11 +30,11 @@ class Allowance:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._spent = 0
+        self.spent = 0
 
     def spend(self, size: int) -> None:
-        self._spent += size
-        if self._spent > self._limit:
+        self.spent += size
+        if self.spent > self._limit:
             raise Invalid(f"the result is over the limit of {self._limit // MIB} MiB")
 
     def text(self, text: str) -> str:

@@ -15,7 +15,8 @@ from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.templates import Templates, condition_in
 from controller.inbox.delivery import INBOX_LABEL, inbox_label
 from controller.inbox.status import shows_cap
-from controller.reconcile.checks import check_parsed
+from controller.program.checks import check_parsed
+from controller.program.compiled import Program
 
 # Each Operation carries a copy, in an annotation.
 _MAX_TEMPLATE_BYTES = 32 * KIB
@@ -112,7 +113,11 @@ async def _rehearse(spec: InboxSpec, declared_steps: Json, templates: Templates)
         inputs = dict.fromkeys(spec.inputs, UNKNOWN)
     metadata = dict.fromkeys(("namespace", "name", "labels"), UNKNOWN)
     operation = {"metadata": metadata, "spec": {"inputs": inputs, "steps": declared_steps}}
-    await check_parsed(OperationSpec(steps=spec.steps, outputs=spec.outputs), operation, templates, Actions())
+    program = Program.of(declared_steps)
+    program.take_parsed(spec.steps)
+    await check_parsed(
+        OperationSpec(steps=spec.steps, outputs=spec.outputs), operation, program, templates, Actions()
+    )
 
 
 def _check_shapes(spec: InboxSpec) -> None:

@@ -19,7 +19,7 @@ from controller.inbox.delivery import ALIAS_LABEL, INBOX_LABEL, Delivery, Flaw, 
 from controller.inbox.message import Message
 from controller.inbox.order import place_of
 from controller.inbox.store import Entry, KeyStore
-from controller.reconcile.checks import check_owner
+from controller.program.checks import check_owner
 
 _SHOWN_KEY_LENGTH = 255
 # Not every sender tries again, so going over maxPending just after a start is better than a refusal.

@@ -14,8 +14,8 @@ from controller.api.secret import Secret, check_name, is_name
 from controller.connections.link import Link
 from controller.expressions.redaction import Redactor
 from controller.expressions.sealed import SecretRef, reveal, secret_refs
+from controller.program.connections import SealedConnection, seal_connection
 from controller.reconcile.ports import Connection
-from controller.reconcile.sealed_connections import SealedConnection, seal_connection
 from controller.reconcile.secrecy import Secrecy
 from controller.reconcile.services import Services
 

@@ -6,35 +6,33 @@ from controller.api.canonical import digest
 from controller.api.problems import Waiting, at
 from controller.api.receipt import Record, Run, Slot
 from controller.api.status import Guard, Phase, State
-from controller.api.steps import Action, Once
+from controller.api.steps import Once
 from controller.engine import keys, records, runs
 from controller.engine.events import Vanished
 from controller.engine.machine import advance
 from controller.engine.outcomes import Absent, Unavailable
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.sealed import effect_fields, has_unknown
+from controller.program.turns import Turn
 from controller.reconcile import earlier_values, keeping, shown_once
 from controller.reconcile.reports import Proposal, Report, advice, label, of_run, renamed_conflict
 from controller.reconcile.targets import Target
 from controller.reconcile.trail import Trail
-from controller.reconcile.turns import Turn, render_action, render_secret_outputs
 from controller.reconcile.visit import Visit
 
 
-async def fresh_run(
-    visit: Visit, turn: Turn, action: Action, record: Record, side: records.Side, started_at: float
-) -> Run:
+async def fresh_run(visit: Visit, turn: Turn, record: Record, side: records.Side, started_at: float) -> Run:
     """The step's call or its undo, rendered now and not yet sent."""
-    templates, scope, is_undo = visit.services.templates, turn.scope_at(started_at), side == "undo"
+    scope, is_undo = turn.scope_at(started_at), side == "undo"
     field = "undo" if is_undo else "once"
-    name, sealed = await render_action(templates, action, field, scope)
+    name, sealed = await turn.render_action(field, scope)
     with at(field, name):
         visit.services.actions.effect(name).check(sealed)
     if is_undo:
         is_secret = turn.step.secret_outputs is not None
         call = await keeping.recorded_call(visit, name, sealed, scope, has_secret_answers=is_secret)
     else:
-        secret_outputs = await render_secret_outputs(templates, turn.step, scope)
+        secret_outputs = await turn.render_secret_outputs(scope)
         call = await keeping.recorded_call(visit, name, sealed, scope, turn.step.outputs, secret_outputs)
     suffix = f"undo {record.undo_round}" if is_undo else ""
     return Run(
@@ -80,7 +78,7 @@ class _OnceTurn:
         self._record = visit.journal[report.slot]
         assert self._record.run is not None
         scope = self._turn.scope_at(started_at := self._record.run.started_at)
-        secret_outputs = await render_secret_outputs(visit.services.templates, self._turn.step, scope)
+        secret_outputs = await self._turn.render_secret_outputs(scope)
         flaw = await shown_once.flaw_of(
             visit,
             secret_outputs,
@@ -115,7 +113,7 @@ class _OnceTurn:
         return await self._start(runs.succeeding(run, fresh))
 
     async def _fresh(self, started_at: float) -> Run:
-        return await fresh_run(self._visit, self._turn, self._once, self._record, "run", started_at)
+        return await fresh_run(self._visit, self._turn, self._record, "run", started_at)
 
     async def _start(self, run: Run) -> Report:
         turn, remakes = self._turn, self._visit.journal.header.remakes

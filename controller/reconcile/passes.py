@@ -10,7 +10,8 @@ from controller.api.problems import BackendError, Invalid, Stale, Waiting, at
 from controller.api.secret import is_name
 from controller.api.status import Phase
 from controller.api.steps import Action, Ensure
-from controller.reconcile import checks, cleanup, operation, stack, status
+from controller.program import checks
+from controller.reconcile import cleanup, operation, stack, status
 from controller.reconcile.access import check_connection_type
 from controller.reconcile.reports import Summary, earliest, summarise
 from controller.reconcile.requests import forget_if_asked
@@ -122,14 +123,14 @@ def _halted(visit: Visit, summary: Summary) -> Summary:
 
 async def valid_spec(visit: Visit) -> StackSpec | OperationSpec:
     body, services, journal = visit.subject.manifest, visit.services, visit.journal
-    spec = checks.parse_owner(visit.owner.kind, body)
+    spec = checks.parse_owner(visit.owner.kind, body, visit.program)
     if isinstance(spec, StackSpec):
-        await checks.check_nothing_waits_on_time(spec, services.templates)
+        await checks.check_nothing_waits_on_time(visit.program, services.templates)
     # An Operation that is over replays its end, whatever checks a later release adds.
     if _is_over(visit) or _has_passed_checks(visit):
         return spec
     if not visit.subject.is_dead_letter or journal.receipt is not None:
-        await checks.check_parsed(spec, body, services.templates, services.actions)
+        await checks.check_parsed(spec, body, visit.program, services.templates, services.actions)
         await _check_connection_types(visit, spec)
     return spec
 

@@ -15,7 +15,8 @@ from controller.api.status import Guard, Phase, State
 from controller.engine import records, runs
 from controller.expressions.redaction import Redactor
 from controller.expressions.sealed import display, effect_fields
-from controller.reconcile import checks, cleanup, operation, stack
+from controller.program import checks
+from controller.reconcile import cleanup, operation, stack
 from controller.reconcile.backlog import Backlog
 from controller.reconcile.journal import Journal
 from controller.reconcile.ports import Owners, RecordStore, Secrets, Severity
@@ -128,6 +129,7 @@ async def plan(services: Services, owner: Owner, body: JsonObject) -> list[Plann
         secrets=_Unwritten(services.secrets),
     )
     visit = Visit(services, _Proposer(), Subject(owner, body), journal, Backlog())
+    visit.program.take_parsed(spec.steps)
     cleanup.weaken_policies(visit)
     await settle(visit)
     if owner.kind == "Operation" and (held := await operation.take_up_edit(visit)):

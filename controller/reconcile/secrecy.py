@@ -6,14 +6,11 @@ since been replaced, and by then the mark, or this process's memory, is all that
 
 from cachetools import LRUCache
 
-from controller.api.base import Json
-from controller.api.canonical import nests_deeper
-from controller.api.limits import MAX_NESTING, MIB
-from controller.api.secret import Secret, is_name
+from controller.api.limits import MIB
+from controller.api.secret import Secret
 from controller.expressions.redaction import Redactor, mark_of
 from controller.expressions.sealed import SecretRef
 from controller.expressions.secret_text import SHORTEST_ANYWHERE, credentials_in
-from controller.expressions.templates import secrets_named
 from controller.reconcile.journal import Journal
 
 _MOST_VALUES = 4
@@ -98,16 +95,3 @@ class Secrecy:
         marks = list(dict.fromkeys([*marks, *current]))[-_MOST_VALUES * _MOST_MARKS_OF_A_VALUE :]
         if marks != recorded:
             self._journal.amend(secrets=self._journal.header.secrets | {"/".join(ref): marks})
-
-
-def named_in(steps: Json) -> tuple[set[SecretRef], set[str]]:
-    """The secrets and Connections that steps name outright. They have not been checked yet."""
-    if nests_deeper(steps, 2 * MAX_NESTING):
-        return set(), set()
-    verbs = [step.get(verb) or {} for step in steps for verb in ("once", "ensure", "undo")]
-    names = {action.get("connection") for verb in verbs for action in verb.values() if _names_one(action)}
-    return secrets_named(steps), names
-
-
-def _names_one(action: Json) -> bool:
-    return isinstance(action, dict) and isinstance(name := action.get("connection"), str) and is_name(name)

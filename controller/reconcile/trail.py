@@ -1,12 +1,9 @@
 """What the steps that a pass has already been through mean for the later ones."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 
-from controller.api.common import SecretOutputs
-from controller.api.problems import Invalid
 from controller.api.receipt import Record, Slot
-from controller.expressions.sealed import has_unknown
-from controller.reconcile.reports import label
+from controller.program.turns import Claims
 
 
 class Trail:
@@ -16,7 +13,7 @@ class Trail:
         # By step and item, the values of `per` that have been tried and are not done.
         self.unfinished_values: dict[tuple[str, str | None], list[Slot]] = {}
         self._stateful: dict[str, dict[str | None, Record]] = {}
-        self._claims: dict[tuple[str, ...], Slot] = {}
+        self.claims = Claims()
 
     async def twin_of(
         self, slot: Slot, fingerprint: str, fingerprint_at: Callable[[float], Awaitable[str]]
@@ -43,13 +40,3 @@ class Trail:
                 if earlier.remakes > record.remakes:
                     return earlier
         return None
-
-    def claim(self, slot: Slot, deed: str, address: tuple[str, ...], members: Iterable[str]) -> None:
-        for member in members:
-            if (first := self._claims.setdefault((deed, *address, member), slot)) != slot:
-                raise Invalid(f"{deed} as step {label(first)}; one would overwrite the other")
-
-    def claim_secret_keys(self, slot: Slot, secret_outputs: SecretOutputs | None) -> None:
-        if secret_outputs and not has_unknown(secret_outputs.name):
-            deed = f"secretOutputs writes the same key of Secret {secret_outputs.name}"
-            self.claim(slot, deed, (), secret_outputs.data)

@@ -8,11 +8,10 @@ from controller.api.owners import OperationSpec
 from controller.api.problems import Invalid
 from controller.api.receipt import Record
 from controller.api.status import Phase, State
-from controller.api.steps import Action
 from controller.engine import records, runs
+from controller.program.turns import Turn, owner_scope, turns_of
 from controller.reconcile.once import fresh_run
 from controller.reconcile.reports import Report, StepReport, Summary, advice, of_run, outputs_of, summarise
-from controller.reconcile.turns import Turn, owner_scope, turns_of
 from controller.reconcile.visit import Visit
 from controller.reconcile.walk import take_turns, visible_outputs
 
@@ -27,14 +26,15 @@ async def undo(visit: Visit, spec: OperationSpec) -> Summary | None:
         reports = [Report(record.slot, State.DONE, outputs=outputs_of(record)) for record in done]
         scope["steps"][step.name] = visible_outputs(visit, step, StepReport(step.name, reports))
 
-    for position, step in reversed(list(enumerate(spec.steps))):
+    for compiled in reversed(visit.program.steps):
+        step = compiled.step
         due = {item: record for item, record in finished[step.name].items() if not _is_over(record)}
         if step.undo is None or not due:
             continue
         try:
-            turns = await turns_of(visit.services.templates, step, position, scope)
+            turns = await turns_of(visit.services.templates, compiled, scope)
             reports = await take_turns(
-                visit, step.undo, _turns_for(due, turns), partial(_undo_turn, visit, step.undo, due)
+                visit, step.undo, _turns_for(due, turns), partial(_undo_turn, visit, due)
             )
         except Invalid as error:
             reports = [
@@ -67,16 +67,14 @@ def _turns_for(due: dict[str | None, Record], turns: list[Turn]) -> list[Turn]:
     return [turn for turn in reversed(turns) if turn.item in due]
 
 
-async def _undo_turn(visit: Visit, action: Action, due: dict[str | None, Record], turn: Turn) -> Report:
+async def _undo_turn(visit: Visit, due: dict[str | None, Record], turn: Turn) -> Report:
     record = due[turn.item]
     previous = record.undo
     if (stray_until := visit.stray_until(record)) > visit.now:
         message = f"undo: waiting until {timestamp(stray_until)} for an unanswered call to land"
         return Report(record.slot, State.STARTED, message, again_at=stray_until)
     if previous is None or previous.state is State.PENDING:
-        fresh = await fresh_run(
-            visit, turn, action, record, "undo", previous.started_at if previous else visit.now
-        )
+        fresh = await fresh_run(visit, turn, record, "undo", previous.started_at if previous else visit.now)
         report = await visit.perform(record, "undo", runs.succeeding(previous, fresh))
     else:
         report = of_run(visit.owner, record, "undo")

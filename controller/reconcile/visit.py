@@ -8,8 +8,6 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import Protocol
 
-from cachetools import LRUCache
-
 from controller.actions.protocol import Context, Difference
 from controller.api.base import JsonObject, Model, moment_of, seconds, timestamp
 from controller.api.budget import ANSWERS
@@ -25,7 +23,7 @@ from controller.engine.machine import LONGEST_RECHECK
 from controller.expressions.evaluator import Scope
 from controller.expressions.judge import Judge
 from controller.expressions.redaction import Redactor
-from controller.expressions.sealed import SecretRef
+from controller.program.compiled import Program
 from controller.reconcile.access import Access
 from controller.reconcile.backlog import Backlog
 from controller.reconcile.journal import Journal
@@ -33,7 +31,7 @@ from controller.reconcile.ports import Severity
 from controller.reconcile.progress import ProgressTimer
 from controller.reconcile.reports import Proposal, Report, label, outputs_of
 from controller.reconcile.requests import Requests
-from controller.reconcile.secrecy import Secrecy, named_in
+from controller.reconcile.secrecy import Secrecy
 from controller.reconcile.services import Services
 from controller.reconcile.subject import Subject
 
@@ -46,9 +44,6 @@ FIRST_PATIENCE = 5.0
 LATER_PATIENCE = 120.0
 DEFAULT_WIDTH = 10
 _LONGEST_MESSAGE = 1000
-
-# The Operations of an Inbox all have the same steps.
-_named_in_steps: LRUCache[str, tuple[set[SecretRef], set[str]]] = LRUCache(256)
 
 
 class Interrupted(Exception):
@@ -107,10 +102,14 @@ class Visit:
         return self.subject.spec
 
     @cached_property
+    def program(self) -> Program:
+        return Program.of(self.raw_spec["steps"])
+
+    @cached_property
     def spec_hashes(self) -> dict[str, str]:
         """By their names in the Receipt. Taken from the spec as stored, which no release adds defaults to."""
         spec = self.raw_spec
-        return {"inputs_hash": digest(spec.get("inputs") or {}), "steps_hash": digest(spec["steps"])}
+        return {"inputs_hash": digest(spec.get("inputs") or {}), "steps_hash": self.program.hash}
 
     @cached_property
     def _public_text(self) -> str:
@@ -200,10 +199,7 @@ class Visit:
         """Before the first word from any target."""
         async with self._learning_secrets:
             if not self._knows_secrets:
-                steps_hash = self.spec_hashes["steps_hash"]
-                if (named := _named_in_steps.get(steps_hash)) is None:
-                    named = _named_in_steps[steps_hash] = named_in(self.raw_spec["steps"])
-                await self.access.hide_all(*named)
+                await self.access.hide_all(*self.program.mentions)
                 self._knows_secrets = True
 
     @asynccontextmanager

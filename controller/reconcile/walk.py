@@ -17,12 +17,13 @@ from controller.api.steps import Action, Ensure, Once, Step
 from controller.engine import records
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.sealed import has_unknown
+from controller.program.compiled import CompiledStep
+from controller.program.turns import Turn, owner_scope, turns_of
 from controller.reconcile import archives, keeping
 from controller.reconcile.ensure.turn import take_ensure_turn
 from controller.reconcile.once import slot_of, take_once_turn
 from controller.reconcile.reports import Proposal, Report, StepReport, Summary, advice, label, summarise
 from controller.reconcile.trail import Trail
-from controller.reconcile.turns import Turn, owner_scope, render_secret_outputs, turns_of
 from controller.reconcile.visit import DEFAULT_WIDTH, Visit, connection_of
 
 # What a finished record takes without its item's key and its outputs.
@@ -51,8 +52,9 @@ class Walk:
         for record in filter(records.is_left_undone, self.visit.journal):
             self.trail.unfinished_values.setdefault((record.step, record.item), []).append(record.slot)
         self._note_vanished_steps()
-        for position, step in enumerate(self.spec.steps):
-            report = self.steps[step.name] = StepReport(step.name, await self._take(step, position))
+        for compiled in self.visit.program.steps:
+            step = compiled.step
+            report = self.steps[step.name] = StepReport(step.name, await self._take(compiled))
             self.scope["steps"][step.name] = visible_outputs(self.visit, step, report)
             if self.visit.halts_at(*report.reports):
                 break
@@ -114,18 +116,19 @@ class Walk:
             return
         self._has_looked_ahead = True
         scope = self.scope | {"steps": {step.name: UNKNOWN for step in steps} | self.scope["steps"]}
-        for later, step in enumerate(steps[position + 1 :], position + 1):
+        for later in visit.program.steps[position + 1 :]:
+            step = later.step
             if any(record.item is not None for record in visit.journal.of_step(step.name)):
                 try:
-                    turns = await turns_of(visit.services.templates, step, later, scope)
+                    turns = await turns_of(visit.services.templates, later, scope)
                 except Invalid:
                     turns = []
                 self._note_dropped_items(step, {turn.item for turn in turns})
 
-    async def _take(self, step: Step, position: int) -> list[Report]:
-        visit = self.visit
+    async def _take(self, compiled: CompiledStep) -> list[Report]:
+        visit, step = self.visit, compiled.step
         try:
-            turns = await turns_of(visit.services.templates, step, position, self.scope)
+            turns = await turns_of(visit.services.templates, compiled, self.scope)
             await self._make_room(step, [turn for turn in turns if turn.wanted])
         except Invalid as error:
             return [Report(Slot(step.name), State.PENDING, str(error), Phase.INVALID)]
@@ -135,7 +138,7 @@ class Walk:
         self._note_dropped_items(step, items)
         known = {record.item for record in visit.journal.of_step(step.name) if _has_history(record)}
         if any(turn.wanted and turn.item not in known for turn in turns):
-            await self._note_items_dropped_after(position)
+            await self._note_items_dropped_after(compiled.position)
         reports = await take_turns(visit, step.verb, turns, self._take_turn)
         if step.ensure and visit.services.actions.resource(step.ensure.chosen()[0]).holds_state:
             for report in reports:
@@ -193,8 +196,8 @@ class Walk:
             return Report(turn.slot, State.PENDING, proposal=Proposal("unknown"))
         if not turn.wanted:
             return Report(turn.slot, State.SKIPPED)
-        secret_outputs = await render_secret_outputs(self.visit.services.templates, step, turn.scope)
-        self.trail.claim_secret_keys(turn.slot, secret_outputs)
+        secret_outputs = await turn.render_secret_outputs(turn.scope)
+        self.trail.claims.claim_secret_keys(turn.slot, secret_outputs)
         if step.once:
             report = await take_once_turn(self.visit, self.trail, turn, step.once)
         else:

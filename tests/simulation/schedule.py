@@ -15,13 +15,21 @@ from tests.simulation import steps
 from tests.simulation.lanes import LaneStory
 from tests.simulation.rivals import RivalStory
 from tests.simulation.story import Story
+from tests.simulation.things import ThingStory
 from tests.simulation.world import World
 
 
 def run_schedule(seed, verbose=False, story=None):
     """Raises BrokenPromise."""
     with World(seed, operators=0, verbose=verbose, splits_receipts=seed % 4 == 0) as world:
-        stories = {OperationStory: 55, InboxStory: 15, StackStory: 10, RivalStory: 10, LaneStory: 10}
+        stories = {
+            OperationStory: 30,
+            InboxStory: 10,
+            LaneStory: 10,
+            StackStory: 15,
+            ThingStory: 25,
+            RivalStory: 10,
+        }
         [drawn] = world.random.choices(list(stories), list(stories.values()))
         (story or drawn)(world).run()
 

@@ -71,7 +71,7 @@ async def create(look: Look) -> Report | None:
     if part >= len(changes):
         keeper.note(next_part=None)
         return None
-    look.trail.claim_secret_keys(keeper.slot, changes[part].secret_outputs)
+    look.trail.claims.claim_secret_keys(keeper.slot, changes[part].secret_outputs)
     keeper.note(target=look.target)
     keeper.record = keeper.record.but(creation=await creation_of(look))
     await keeper.record_farewell(look.spec, look.scope, creating=True)

@@ -15,9 +15,9 @@ from controller.connections.link import Link
 from controller.engine import records
 from controller.expressions.evaluator import UNKNOWN, Scope
 from controller.expressions.sealed import effect_fields
+from controller.program.turns import Turn
 from controller.reconcile import keeping
 from controller.reconcile.reports import Proposal, Report
-from controller.reconcile.turns import Turn, render_action
 from controller.reconcile.visit import Visit, connection_of
 
 
@@ -42,7 +42,9 @@ async def farewell_from_draft(visit: Visit, thing: Thing, draft: Call) -> Call:
     """For a thing whose id came to be known only after its step had gone."""
     ensure = parse(Ensure, {draft.effect: draft.action})
     scope = draft.scope | {"id": thing.id}
-    name, spec = await render_action(visit.services.templates, ensure, "ensure", scope)
+    name, template = ensure.chosen()
+    with at("ensure", name):
+        spec = await visit.services.templates.render(template, scope)
     call = await farewell_to(visit, visit.services.actions.resource(name), spec, thing.ref, scope)
     return call.but(service_account=draft.service_account, has_secret_answers=draft.has_secret_answers)
 
@@ -123,7 +125,7 @@ class Keeper:
         )
 
     async def render(self, scope: Scope) -> Model:
-        _, spec = await render_action(self._visit.services.templates, self.ensure, "ensure", scope)
+        _, spec = await self.turn.render_action("ensure", scope)
         link = await self._link(connection_of(spec))
         with at("ensure", self.name):
             self.resource.check(spec, self.policy != "Retain")

@@ -18,7 +18,6 @@ from controller.reconcile.ensure.keeper import Keeper
 from controller.reconcile.reports import Report, advice, label, of_run
 from controller.reconcile.targets import bounded
 from controller.reconcile.trail import Trail
-from controller.reconcile.turns import render_secret_outputs
 from controller.reconcile.visit import Visit
 
 RECHECK_SECONDS = 5.0
@@ -83,7 +82,7 @@ class Look:
         keeper, thing = self.keeper, self.keeper.thing
         if not keeper.has_chosen_id or thing.id is not None:
             address = (self.target, thing.identity, digest(thing.id) if keeper.has_chosen_id else "")
-            self.trail.claim(keeper.slot, "names the same thing", address, self.members)
+            self.trail.claims.claim(keeper.slot, "names the same thing", address, self.members)
 
     def waiting(self, message: str, until: float) -> Report:
         state = State.STARTED if self.keeper.slot in self.visit.journal else State.PENDING
@@ -167,7 +166,7 @@ async def _hide_secret_outputs(visit: Visit, keeper: Keeper, spec: Model, scope:
     if keeper.has_chosen_id and keeper.thing.id is None:
         return  # the Secret may hold the id that is about to be found
     step = keeper.turn.step
-    of_step = await render_secret_outputs(visit.services.templates, step, scope)
+    of_step = await keeper.turn.render_secret_outputs(scope)
     for secret_outputs in filter(None, (of_step, keeper.resource.shown_once(spec))):
         if not has_unknown(secret_outputs.name):
             await keeping.hide_stored(visit, secret_outputs.wire(), step.outputs, keeper.thing.ref)

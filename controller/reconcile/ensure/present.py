@@ -17,7 +17,6 @@ from controller.reconcile.ensure.creation import calls_for_update, creation_of, 
 from controller.reconcile.ensure.holding import take_hold
 from controller.reconcile.ensure.look import Look
 from controller.reconcile.reports import Report, advice, label, listed
-from controller.reconcile.turns import render_secret_outputs
 
 _READY_RECHECK_SECONDS = 2.0
 _NAMESAKE = "where something different has the same id"
@@ -252,7 +251,7 @@ async def _in_sync(look: Look, present: Present, creation: Creation) -> Report:
     if present.not_ready:
         until = visit.now + visit.patient_delay(_READY_RECHECK_SECONDS)
         return look.waiting(f"not ready: {present.not_ready}", until)
-    secret_outputs = await render_secret_outputs(visit.services.templates, keeper.turn.step, look.scope)
+    secret_outputs = await keeper.turn.render_secret_outputs(look.scope)
     if secret_outputs:
         await keeping.check_secret_is_ours(visit, secret_outputs.name)
     kept = await _outputs(look, present, secret_outputs.wire() if secret_outputs else None)

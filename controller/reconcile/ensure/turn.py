@@ -9,6 +9,7 @@ from controller.api.status import Phase, State
 from controller.api.steps import Ensure
 from controller.engine.outcomes import Absent, Unavailable
 from controller.expressions.sealed import has_unknown
+from controller.program.turns import Turn
 from controller.reconcile.ensure.absent import when_absent
 from controller.reconcile.ensure.holding import LookAgain
 from controller.reconcile.ensure.keeper import Keeper, Pinned
@@ -16,7 +17,6 @@ from controller.reconcile.ensure.look import RECHECK_SECONDS, Look
 from controller.reconcile.ensure.present import when_present
 from controller.reconcile.reports import Proposal, Report, advice
 from controller.reconcile.trail import Trail
-from controller.reconcile.turns import Turn, render_action
 from controller.reconcile.visit import Visit
 
 # A target whose answers never agree must not hold the pass. Each part of a create takes one look.
@@ -27,7 +27,7 @@ async def take_ensure_turn(visit: Visit, trail: Trail, turn: Turn, ensure: Ensur
     keeper = Keeper(visit, turn, ensure)
     if visit.owner.kind == "Operation" and keeper.record.outputs is not None:
         return keeper.finished()
-    if turn.may_rest_on_unknowns and await _rests_on_unknowns(visit, turn, ensure):
+    if turn.may_rest_on_unknowns and await _rests_on_unknowns(turn):
         return Report(turn.slot, State.PENDING, proposal=Proposal("unknown"))
     keeper.apply_resolution()
     try:
@@ -57,10 +57,10 @@ async def _act_on(look: Look, observation: Observation) -> Report | None:
             return _unavailable(look, observation)
 
 
-async def _rests_on_unknowns(visit: Visit, turn: Turn, ensure: Ensure) -> bool:
+async def _rests_on_unknowns(turn: Turn) -> bool:
     """Whether the step needs what an earlier step of a plan would only bring about."""
     try:
-        _, spec = await render_action(visit.services.templates, ensure, "ensure", {**turn.scope, "id": "any"})
+        _, spec = await turn.render_action("ensure", {**turn.scope, "id": "any"})
     except Invalid:
         return False
     return has_unknown(spec)

@@ -1,20 +1,22 @@
 """From a step to its turns: `when`, `forEach`, and the scope that expressions see."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from controller.api.base import Json, JsonObject, Model, timestamp
 from controller.api.common import SecretOutputs
 from controller.api.limits import MAX_ITEM_KEY_LENGTH, MAX_ITEMS
-from controller.api.names import GROUP
+from controller.api.names import GROUP, step_label
 from controller.api.problems import Invalid, at
 from controller.api.receipt import Slot
 from controller.api.secret import check_name
-from controller.api.steps import Action, Ensure, Step
+from controller.api.steps import Step
 from controller.engine.records import ENSURED
 from controller.expressions.evaluator import UNKNOWN, Scope
 from controller.expressions.sealed import has_unknown
 from controller.expressions.templates import Templates
+from controller.program.compiled import CompiledStep
 
 _BOOKKEEPING = (f"{GROUP}/", "kubectl.kubernetes.io/")
 
@@ -42,11 +44,19 @@ def owner_scope(body: JsonObject, started_at: float) -> dict[str, Any]:
 class Turn:
     """One step, for one item."""
 
-    step: Step
-    position: int
+    templates: Templates
+    compiled: CompiledStep
     item: str | None
     scope: Scope
     wanted: bool | None  # None: `when`, or the list of items, is not known yet
+
+    @property
+    def step(self) -> Step:
+        return self.compiled.step
+
+    @property
+    def position(self) -> int:
+        return self.compiled.position
 
     @property
     def slot(self) -> Slot:
@@ -60,24 +70,42 @@ class Turn:
     def scope_at(self, started_at: float, **more: Json) -> Scope:
         return {**self.scope, "startedAt": timestamp(started_at), **more}
 
+    async def render_action(self, field: str, scope: Scope) -> tuple[str, Model]:
+        """The action's name and its sealed call. `field` is once, ensure or undo."""
+        name, template = self.compiled.actions[field]
+        with at(field, name):
+            return name, await template.render(self.templates, scope)
 
-async def turns_of(templates: Templates, step: Step, position: int, scope: Scope) -> list[Turn]:
+    async def render_secret_outputs(self, scope: Scope) -> SecretOutputs | None:
+        if self.compiled.secret_outputs is None:
+            return None
+        with at("secretOutputs"):
+            rendered = await self.compiled.secret_outputs.render(self.templates, scope)
+            if not has_unknown(rendered.name):
+                with at("name"):
+                    check_name("Secret", rendered.name)
+        return rendered
+
+
+async def turns_of(templates: Templates, compiled: CompiledStep, scope: Scope) -> list[Turn]:
+    step = compiled.step
+
     async def wanted(scope: Scope) -> bool | None:
         with at("when"):
             verdict = step.when is None or await templates.condition(step.when, scope)
         return None if verdict is UNKNOWN else bool(verdict)
 
     if step.for_each is None:
-        return [Turn(step, position, None, scope, await wanted(scope))]
+        return [Turn(templates, compiled, None, scope, await wanted(scope))]
     # A `when` that does not look at the item guards the list too.
     if "item" not in await templates.roots(step.when) and not (verdict := await wanted(scope)):
-        return [Turn(step, position, None, scope, verdict)]
+        return [Turn(templates, compiled, None, scope, verdict)]
     with at("forEach"):
         items = await _items_by_key(templates, step.for_each.items, step.for_each.key, scope)
     if items is None:
-        return [Turn(step, position, None, scope, None)]
+        return [Turn(templates, compiled, None, scope, None)]
     scopes = {key: {**scope, "item": item} for key, item in items.items()}
-    return [Turn(step, position, key, scope, await wanted(scope)) for key, scope in scopes.items()]
+    return [Turn(templates, compiled, key, scope, await wanted(scope)) for key, scope in scopes.items()]
 
 
 async def _items_by_key(templates: Templates, items: Json, key: str, scope: Scope) -> dict[str, Json] | None:
@@ -103,20 +131,20 @@ async def _items_by_key(templates: Templates, items: Json, key: str, scope: Scop
     return by_key
 
 
-async def render_action(
-    templates: Templates, verb: Action | Ensure, field: str, scope: Scope
-) -> tuple[str, Model]:
-    name, template = verb.chosen()
-    with at(field, name):
-        return name, await templates.render(template, scope)
+class Claims:
+    """What each turn has laid claim to. Two that wrote to one place would undo each other's work for ever."""
 
+    def __init__(self) -> None:
+        self._claims: dict[tuple[str, ...], Slot] = {}
 
-async def render_secret_outputs(templates: Templates, step: Step, scope: Scope) -> SecretOutputs | None:
-    if step.secret_outputs is None:
-        return None
-    with at("secretOutputs"):
-        rendered = await templates.render(step.secret_outputs, scope)
-        if not has_unknown(rendered.name):
-            with at("name"):
-                check_name("Secret", rendered.name)
-    return rendered
+    def claim(self, slot: Slot, deed: str, address: tuple[str, ...], members: Iterable[str]) -> None:
+        for member in members:
+            if (first := self._claims.setdefault((deed, *address, member), slot)) != slot:
+                raise Invalid(
+                    f"{deed} as step {step_label(first.step, first.item)}; one would overwrite the other"
+                )
+
+    def claim_secret_keys(self, slot: Slot, secret_outputs: SecretOutputs | None) -> None:
+        if secret_outputs and not has_unknown(secret_outputs.name):
+            deed = f"secretOutputs writes the same key of Secret {secret_outputs.name}"
+            self.claim(slot, deed, (), secret_outputs.data)

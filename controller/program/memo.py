@@ -24,6 +24,6 @@ class Memo(Generic[T]):
         entry = self._known.get(text)
         return entry[0] if entry else None
 
-    def put(self, text: str, result: T) -> None:
-        if len(text) <= _LONGEST_TEXT:
-            self._known[text] = result, len(text)
+    def put(self, text: str, result: T, extra_size: int = 0) -> None:
+        if (size := len(text) + extra_size) <= _LONGEST_TEXT:
+            self._known[text] = result, size

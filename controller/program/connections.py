@@ -8,7 +8,7 @@ from controller.api.connection import ConnectionSpec
 from controller.api.problems import parse
 from controller.expressions.sealed import SecretRef, secret_refs
 from controller.expressions.templates import Templates
-from controller.reconcile.memo import Memo
+from controller.program.memo import Memo
 
 
 class SealedConnection(NamedTuple):
