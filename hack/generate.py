@@ -1,4 +1,4 @@
-"""Writes the files that derive from the models: the CRDs and the field reference."""
+"""Writes the files that derive from the code: the CRDs, the field reference and the state machines."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +7,7 @@ import yaml
 
 from controller.api import crds
 from controller.api.base import JsonObject
+from hack.diagrams import state_machines
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "Generated from controller/api by `make generate`. Do not edit."
@@ -78,7 +79,11 @@ def generated_files() -> dict[Path, str]:
     }
     documents = definitions | {"kustomization.yaml": kustomization}
     files = {ROOT / "crds" / name: _yaml(document) for name, document in documents.items()}
-    return files | {ROOT / "docs" / "reference.md": _reference()}
+    machines = "\n\n".join([f"<!-- {NOTICE.replace('api', 'engine')} -->", *state_machines()]) + "\n"
+    return files | {
+        ROOT / "docs" / "reference.md": _reference(),
+        ROOT / "docs" / "state-machines.md": machines,
+    }
 
 
 if __name__ == "__main__":

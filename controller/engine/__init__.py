@@ -1,1 +1,1 @@
-"""The once protocol as pure functions: (record, event, now) -> (record, command)."""
+"""The protocols of `once` and `ensure`, as tables and pure functions."""

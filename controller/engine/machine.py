@@ -1,10 +1,19 @@
-"""The life of one run: `advance(run, event, now)` gives the next run and what to do about it.
+"""The life of one call: `advance(run, event, now)` gives its next state and what to do about it.
 
-TRANSITIONS lists every event that a state can meet. Anything else is a bug in the caller.
+Theory of operation. A call is written down as Started, by compare-and-swap, before it is sent. So whoever
+finds it Pending knows that nothing is under way, and whoever finds it Started knows that it may have arrived.
+From Started it moves only on evidence: an answer, a lookup, a poll, or a person's word.
+
+Without evidence it may be sent again only under a guard that makes a repeat harmless, and doubt is sticky:
+that a later attempt had no effect says nothing about an earlier one. When no guard is left, the call is
+InDoubt and waits for a person. Proof that it arrived counts whenever it comes, even after that.
+
+TRANSITIONS lists every event that a state can meet, and the other states that it can lead to. Anything
+else is a bug in the caller.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from controller.api.base import timestamp
 from controller.api.receipt import Kept, Run
@@ -50,7 +59,7 @@ LONGEST_RECHECK = 60.0
 
 
 def advance(run: Run, event: Event, now: float) -> Move:
-    return TRANSITIONS[run.state, type(event)](run, event, now)
+    return TRANSITIONS[run.state, type(event)].move(run, event, now)
 
 
 def _rest(run: Run, event: Event, now: float) -> Move:
@@ -224,26 +233,34 @@ def _vanished(run: Run, event: Vanished, now: float) -> Move:
     return runs.in_doubt(run, why), Rest()
 
 
-TRANSITIONS: dict[tuple[State, type[Event]], Callable[[Run, Any, float], Move]] = {
-    (State.PENDING, Wake): _first_send,
-    (State.PENDING, Answered): _answered_late,
-    (State.PENDING, Resolved): _declared_done,
-    (State.STARTED, Wake): _resume,
-    (State.STARTED, Answered): _answered,
-    (State.STARTED, Looked): _looked,
-    (State.STARTED, Polled): _polled,
-    (State.STARTED, Resolved): _doubt_resolved,
-    (State.IN_DOUBT, Wake): _rest,
-    (State.IN_DOUBT, Answered): _answered_late,
-    (State.IN_DOUBT, Resolved): _doubt_resolved,
-    (State.FAILED, Wake): _rest,
-    (State.FAILED, Answered): _answered_late,
-    (State.FAILED, Resolved): _declared_done,
-    (State.CONFLICT, Wake): _rest,
-    (State.CONFLICT, Answered): _rest,
-    (State.CONFLICT, Resolved): _declared_done,
-    (State.DONE, Wake): _rest,
-    (State.DONE, Answered): _rest,
-    (State.DONE, Resolved): _declared_done,
-    (State.DONE, Vanished): _vanished,
+class Transition(NamedTuple):
+    move: Callable[[Run, Any, float], Move]
+    leads_to: tuple[State, ...] = ()
+
+
+_PENDING, _STARTED, _DONE = State.PENDING, State.STARTED, State.DONE
+_FAILED, _IN_DOUBT, _CONFLICT = State.FAILED, State.IN_DOUBT, State.CONFLICT
+
+TRANSITIONS: dict[tuple[State, type[Event]], Transition] = {
+    (_PENDING, Wake): Transition(_first_send, (_STARTED,)),
+    (_PENDING, Answered): Transition(_answered_late, (_DONE, _IN_DOUBT)),
+    (_PENDING, Resolved): Transition(_declared_done, (_DONE,)),
+    (_STARTED, Wake): Transition(_resume, (_PENDING, _IN_DOUBT)),
+    (_STARTED, Answered): Transition(_answered, (_DONE, _PENDING, _FAILED, _CONFLICT, _IN_DOUBT)),
+    (_STARTED, Looked): Transition(_looked, (_DONE, _FAILED, _IN_DOUBT)),
+    (_STARTED, Polled): Transition(_polled, (_DONE, _FAILED, _IN_DOUBT)),
+    (_STARTED, Resolved): Transition(_doubt_resolved, (_DONE, _PENDING, _FAILED)),
+    (_IN_DOUBT, Wake): Transition(_rest),
+    (_IN_DOUBT, Answered): Transition(_answered_late, (_DONE, _STARTED)),
+    (_IN_DOUBT, Resolved): Transition(_doubt_resolved, (_DONE, _PENDING, _FAILED)),
+    (_FAILED, Wake): Transition(_rest),
+    (_FAILED, Answered): Transition(_answered_late, (_DONE, _STARTED, _IN_DOUBT)),
+    (_FAILED, Resolved): Transition(_declared_done, (_DONE,)),
+    (_CONFLICT, Wake): Transition(_rest),
+    (_CONFLICT, Answered): Transition(_rest),
+    (_CONFLICT, Resolved): Transition(_declared_done, (_DONE,)),
+    (_DONE, Wake): Transition(_rest),
+    (_DONE, Answered): Transition(_rest),
+    (_DONE, Resolved): Transition(_declared_done),
+    (_DONE, Vanished): Transition(_vanished, (_IN_DOUBT,)),
 }

@@ -50,7 +50,7 @@ def without_sticky_doubt(monkeypatch):
     def forgetful(run, event, now):
         return machine._answered(run.but(doubt_until=None), event, now)
 
-    monkeypatch.setitem(machine.TRANSITIONS, ("Started", Answered), forgetful)
+    monkeypatch.setitem(machine.TRANSITIONS, ("Started", Answered), machine.Transition(forgetful))
 
 
 def without_the_window_check(monkeypatch):

@@ -60,6 +60,8 @@ def test_troubleshooting_quotes_only_messages_that_exist():
     assert [fragment for fragment in fragments if fragment not in texts] == []
 
 
-def test_the_picture_of_a_call_has_the_states_of_the_machine():
+def test_the_picture_of_a_call_has_only_moves_of_the_machine():
     arrows = re.findall(r"^ +(\w+) --> (\w+): ", (DOCS / "how-it-works.md").read_text(), re.M)
+    moves = {(state, end) for (state, _), each in TRANSITIONS.items() for end in (state, *each.leads_to)}
+    assert set(arrows) <= moves
     assert {state for arrow in arrows for state in arrow} == {state for state, _ in TRANSITIONS}

@@ -13,7 +13,6 @@ from controller.api.receipt import Creation
 from controller.expressions.redaction import mark_of
 from controller.expressions.sealed import SecretRef, secret_refs
 from controller.reconcile.ensure.look import Look
-from controller.reconcile.reports import Report
 
 _HASH_LENGTH = 8
 
@@ -57,20 +56,12 @@ def calls_for_update(then: Creation | None, now: Creation) -> bool:
     return then.upkeep != now.upkeep or not _split(then.replaced) <= _split(now.replaced)
 
 
-async def too_late(look: Look, now: Creation) -> Report | None:
-    keeper, then = look.keeper, look.keeper.record.creation
-    if then is None or then == now or keeper.thing.next_part is not None:
+async def late_edit(look: Look, now: Creation) -> str | None:
+    """What has changed that only a create would apply."""
+    then = look.keeper.record.creation
+    if then is None or then == now:
         return None
-    if keeper.verdict == "done":
-        keeper.record = keeper.record.but(creation=now.but(upkeep=then.upkeep, replaced=then.replaced))
-        return None
-    if (change := _changed_field(look, then, now) or await _changed_secret(look, then, now)) is None:
-        return None
-    return look.asking(
-        f"{change} that applies only when the thing is created, and it is there already, so nothing was "
-        "sent. Revert that, give the step an update that makes the change, or",
-        "--done (it is as it should be)",
-    )
+    return _changed_field(look, then, now) or await _changed_secret(look, then, now)
 
 
 def _changed_field(look: Look, then: Creation, now: Creation) -> str | None:

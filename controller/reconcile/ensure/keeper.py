@@ -90,6 +90,10 @@ class Keeper:
         assert self.record.thing is not None
         return self.record.thing
 
+    @property
+    def may_adopt(self) -> bool:
+        return self.ensure.on_existing == "Adopt" or self.verdict == "done"
+
     def note(self, **changes: Any) -> None:
         self.record = self.record.but(thing=self.thing.but(**changes))
 

@@ -7,7 +7,7 @@ from typing import Literal
 from controller.actions.protocol import Change, Context, Difference, Observation
 from controller.api.base import Model, timestamp
 from controller.api.canonical import digest
-from controller.api.receipt import Intent, Purpose, Run
+from controller.api.receipt import Intent, Purpose, Run, Thing
 from controller.api.status import Phase, State
 from controller.engine import keys, runs
 from controller.engine.outcomes import Unavailable
@@ -76,6 +76,12 @@ class Look:
             values = await self.visit.services.templates.capture(natural_key, {**self.scope, "id": None})
             found.append([self.target, natural_key.wire(), values])
         return [digest(address)[-16:] for address in found]
+
+    def is_of(self, other: Thing) -> bool:
+        """Whether another record is of the thing that is being looked at."""
+        thing = self.keeper.thing
+        is_at_same_place = other.target == self.target and other.id == thing.id
+        return is_at_same_place and other.is_named_by(thing.identity, thing.aliases)
 
     def claim(self) -> None:
         """Two steps that kept one thing would undo each other's work for ever."""

@@ -3,18 +3,21 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from controller.actions.protocol import Observation, Present
+from controller.actions.protocol import Present
 from controller.api.problems import Invalid
 from controller.api.status import Phase, State
 from controller.api.steps import Ensure
+from controller.engine.ensure import NO_FACTS, Event, Fact, Stop, decide, stage_of
 from controller.engine.outcomes import Absent, Unavailable
 from controller.expressions.sealed import has_unknown
 from controller.program.turns import Turn
-from controller.reconcile.ensure.absent import when_absent
+from controller.reconcile.ensure import acts
+from controller.reconcile.ensure.acts import Next, Result
+from controller.reconcile.ensure.facts import Found, standing_facts
 from controller.reconcile.ensure.holding import LookAgain
 from controller.reconcile.ensure.keeper import Keeper, Pinned
 from controller.reconcile.ensure.look import RECHECK_SECONDS, Look
-from controller.reconcile.ensure.present import when_present
+from controller.reconcile.ensure.stops import stop_for_found, stop_for_missing
 from controller.reconcile.reports import Proposal, Report, advice
 from controller.reconcile.trail import Trail
 from controller.reconcile.visit import Visit
@@ -42,19 +45,44 @@ async def _converge(visit: Visit, trail: Trail, keeper: Keeper) -> Report:
     for _ in range(_MOST_LOOKS):
         look = await Look.prepare(visit, trail, keeper)
         with suppress(LookAgain):
-            if report := await _act_on(look, await look.observe()):
+            match observation := await look.observe():
+                case Unavailable():
+                    return _unavailable(look, observation)
+                case Absent():
+                    report = await _follow_table(look, observation)
+                case Present():
+                    report = await _follow_table(look, Found(look, observation))
+            if report:
                 return report
     return look.waiting("not yet as declared; looking again", visit.now + RECHECK_SECONDS)
 
 
-async def _act_on(look: Look, observation: Observation) -> Report | None:
-    match observation:
-        case Absent():
-            return await when_absent(look, observation)
-        case Present():
-            return await when_present(look, observation)
-        case Unavailable():
-            return _unavailable(look, observation)
+async def _follow_table(look: Look, seen: Absent | Found) -> Report | None:
+    """None asks for another observation."""
+    result: Result = Event.MISSING if isinstance(seen, Absent) else Event.FOUND
+    while result is not Next.OBSERVE:
+        if isinstance(result, Report):
+            return result
+        if isinstance(result, Event):
+            event, facts = result, standing_facts(look)
+            facts |= NO_FACTS if isinstance(seen, Absent) else await seen.facts(event)
+        else:
+            facts |= Fact.SETTLED
+        decision = decide(stage_of(look.keeper.thing, look.keeper.new_name is not None), event, facts)
+        if decision is Stop.MAY_BE_RENAMED:
+            acts.drop_moot_create(look)
+        if isinstance(decision, Stop):
+            return (
+                stop_for_missing(decision, look, seen)
+                if isinstance(seen, Absent)
+                else stop_for_found(decision, seen)
+            )
+        result = await (
+            acts.act_on_missing(decision, look, seen)
+            if isinstance(seen, Absent)
+            else acts.act_on_found(decision, seen)
+        )
+    return None
 
 
 async def _rests_on_unknowns(turn: Turn) -> bool:

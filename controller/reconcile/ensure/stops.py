@@ -1,0 +1,124 @@
+"""What a person is told for each way in which the `ensure` table stops a step."""
+
+from controller.api.status import Phase, State
+from controller.engine.ensure import Stop
+from controller.engine.outcomes import Absent
+from controller.reconcile.ensure.facts import Found
+from controller.reconcile.ensure.look import Look
+from controller.reconcile.reports import Report, advice, label, listed
+
+_ADOPT = "--done (adopt it)"
+_NAMESAKE = "where something different has the same id"
+_SAME_OR_ANOTHER = "--done (it is the same one) | --retry (it is another)"
+
+
+def why_absent(look: Look, absent: Absent) -> str:
+    return look.keeper.thing.problem or absent.evidence or "it is not there"
+
+
+def stop_for_missing(stop: Stop, look: Look, absent: Absent) -> Report:
+    # A Failed step would end an Operation, and with it the chance to answer.
+    stall = look.asking if look.visit.owner.kind == "Operation" else look.stalled
+    match stop:
+        case Stop.PATH_MAY_BE_MISTYPED:
+            return look.asking(
+                f"id {look.keeper.thing.id} is not at the new path, though it would be created in the same "
+                "place. Correct the path, or",
+                "--retry (create another)",
+            )
+        case Stop.NEVER_READ_BACK:
+            return stall(
+                f"it was created, but cannot be read back ({why_absent(look, absent)}), so it is not created "
+                "again. Correct the step, or",
+                "--done --output id=ID (it is there) | --retry (create another)",
+            )
+        case Stop.NOT_AT_NEW_TARGET:
+            return stall(
+                "the Connection now points elsewhere, and the thing is not there. Point it back, or",
+                "--retry (create it there)",
+            )
+        case Stop.GONE:
+            return stall("it is gone. Put it back, or to have a new one made", "--retry")
+    raise ValueError(stop)
+
+
+def stop_for_found(stop: Stop, found: Found) -> Report:
+    look, keeper = found.look, found.look.keeper
+    match stop:
+        case Stop.ANSWER_NOT_KEPT:
+            fix = advice(look.visit.owner, keeper.slot, "--done")
+            message = f"made, but {keeper.thing.problem}. To go on: {fix}"
+            return Report(keeper.slot, State.DONE, message, Phase.INVALID)
+        case Stop.ROWS_GONE:
+            return look.stalled(
+                f"gone: {listed(found.gone_rows)}. Put them back, or to have new ones made", "--retry"
+            )
+        case Stop.STILL_DIFFERS:
+            return look.stalled(
+                f"{listed(found.survivors)} still differs after an update, so no more are sent. "
+                "Declare the value as the target keeps it, have the field ignored, or",
+                "--retry",
+            )
+        case Stop.CANNOT_UPDATE:
+            return look.stalled(
+                f"{listed(found.fields)} differs, and the step has no update. Mend it, then", "--retry"
+            )
+    return look.asking(*_question(stop, found))
+
+
+def _question(stop: Stop, found: Found) -> tuple[str, str]:
+    match stop:
+        case Stop.NAMESAKE_AT_NEW_PATH:
+            return f"the step now names another place, {_NAMESAKE}", _SAME_OR_ANOTHER
+        case Stop.NAMESAKE_AT_NEW_TARGET:
+            return f"the Connection now points elsewhere, {_NAMESAKE}", _SAME_OR_ANOTHER
+        case Stop.MAY_BE_RENAMED if old := found.removed_step:
+            return (
+                f"what it finds may be what step {label(old.slot)} had, which is about to be deleted. "
+                f"If it is the same step, set renamedFrom: {old.step}, or",
+                "--retry (it is another)",
+            )
+        case Stop.ALREADY_THERE:
+            return (
+                f"{named(found.strangers)} is already there, and onExisting is Stall. Remove it, or",
+                _ADOPT,
+            )
+        case Stop.SECRET_MAY_DIFFER:
+            secrets = listed(sorted(found.creation.secrets))
+            return (
+                f"it is already there, and only a create would send it {secrets}, "
+                "so it may have another secret. Name another thing, set onExisting: Adopt, or",
+                _ADOPT,
+            )
+        case Stop.WOULD_HARM:
+            whose = f"it was not made by this {found.look.visit.owner.kind}, so nothing was sent"
+            return f"{whose}: {_harm(found)}, or", _ADOPT
+        case Stop.EDIT_TOO_LATE:
+            return (
+                f"{found.late_edit} that applies only when the thing is created, and it is there already, so "
+                "nothing was sent. Revert that, give the step an update that makes the change, or",
+                "--done (it is as it should be)",
+            )
+        case Stop.SECRET_FLAWED:
+            return (
+                f"{found.secret_flaw}, and only a create shows the value",
+                "--done (it is there now) | --retry (create another, and leave this one to deletionPolicy)",
+            )
+    raise ValueError(stop)
+
+
+def _harm(found: Found) -> str:
+    assert found.update is not None
+    if found.update.overwrites_secret:
+        return (
+            "the update would overwrite a secret value, which may lock out whoever uses it. "
+            "Name another thing, set onExisting: Adopt"
+        )
+    return (
+        f"the PUT would drop {listed(found.update.drops)}. Set update.merge to true to keep what is not "
+        "declared or to false to drop it"
+    )
+
+
+def named(members: list[str]) -> str:
+    return listed([member for member in members if member]) or "it"
