@@ -14,12 +14,12 @@ from controller.api.receipt import Call, Record, Run, Slot, Thing
 from controller.api.status import Phase, State
 from controller.engine import keys, records, runs
 from controller.engine.outcomes import Absent, Unavailable
-from controller.reconcile import rivals
-from controller.reconcile.ensure.keeper import farewell_from_draft, without_thing
-from controller.reconcile.ensure.look import RECHECK_SECONDS
+from controller.reconcile.calls import Target
 from controller.reconcile.holders import Holding
 from controller.reconcile.reports import Report, advice, label
-from controller.reconcile.targets import Target
+from controller.reconcile.steps.ensure import holding
+from controller.reconcile.steps.ensure.keeper import farewell_from_draft, without_thing
+from controller.reconcile.steps.ensure.look import RECHECK_SECONDS
 from controller.reconcile.visit import Visit
 
 _STRENGTH = ["Retain", "Delete", "DeleteAdopted"]
@@ -91,7 +91,7 @@ async def _delete(visit: Visit, slot: Slot, current: Set[Slot]) -> Report:
         let_go(visit, record)
         return gone
     if rival := await _held_by_another(visit, record, thing):
-        message = f"step {label(slot)}: its thing is held by {rivals.held_by(rival)}, so nothing is deleted"
+        message = f"step {label(slot)}: its thing is held by {holding.held_by(rival)}, so nothing is deleted"
         await visit.announce("Warning", "NotDeleted", message)
         let_go(visit, record)
         return gone
@@ -117,13 +117,13 @@ def _may_be_its_successor(visit: Visit, record: Record, thing: Thing) -> bool:
 
 
 async def _held_by_another(visit: Visit, record: Record, thing: Thing) -> Holding | None:
-    await rivals.know_all_holders(visit)
+    await holding.know_all_holders(visit)
     ours = Holding.of(visit.owner, record, records.deletable(thing))
     if not visit.services.holders.rivals(ours):
         return None
     types = _resource_of(visit, record).connection_types
     link = await visit.access.link(thing.connection, types) if thing.connection else None
-    return await rivals.outranking(visit, ours, rivals.rivals_of(visit, ours, link))
+    return await holding.outranking(visit, ours, holding.rivals_of(visit, ours, link))
 
 
 def _resource_of(visit: Visit, record: Record) -> Resource[Any]:

@@ -18,15 +18,15 @@ from controller.expressions.sealed import display, effect_fields
 from controller.program import checks
 from controller.reconcile import cleanup, operation, stack
 from controller.reconcile.backlog import Backlog
+from controller.reconcile.calls import Target
 from controller.reconcile.journal import Journal
 from controller.reconcile.ports import Owners, RecordStore, Secrets, Severity
 from controller.reconcile.reports import Proposal, Report, Verb, of_run
 from controller.reconcile.services import Services
 from controller.reconcile.settle import settle
+from controller.reconcile.steps.walk import Walk
 from controller.reconcile.subject import Subject
-from controller.reconcile.targets import Target
 from controller.reconcile.visit import Visit
-from controller.reconcile.walk import Walk
 
 _CHANGES = ("run", "create", "update", "unknown")
 _VERBS: dict[str, Verb] = {"create": "create", "update": "update", "delete": "delete"}

@@ -9,11 +9,12 @@ from controller.api.problems import Invalid
 from controller.api.receipt import Slot
 from controller.api.status import Phase, State
 from controller.engine import records
-from controller.reconcile import cleanup, earlier_values
+from controller.reconcile import cleanup
 from controller.reconcile.reports import Summary, earliest, edit_waits, summarise
 from controller.reconcile.settle import resolve_settled, settle
+from controller.reconcile.steps import once
+from controller.reconcile.steps.walk import Walk
 from controller.reconcile.visit import Visit
-from controller.reconcile.walk import Walk
 
 SHORTEST_INTERVAL = 1.0
 JITTER = 0.1
@@ -42,7 +43,7 @@ async def _converge(visit: Visit, spec: StackSpec) -> Summary:
     except Invalid as error:
         return walk.invalid(str(error))
     blocked = await cleanup.clean_up(visit, named_slots(walk))
-    ready = Summary(Phase.READY, earlier_values.summary_of(walk.reports), steps=walk.steps)
+    ready = Summary(Phase.READY, once.summary_of(walk.reports), steps=walk.steps)
     summary = summarise(blocked, Phase.RUNNING, walk.steps) or ready
     return replace(summary, outputs=outputs, notes=blocked)
 

@@ -14,7 +14,7 @@ from controller.api.names import RESOLVE, Owner
 from controller.backends.kubernetes import receipts
 from controller.backends.kubernetes.pages import keyed
 from controller.cluster import backoff
-from controller.reconcile import archives
+from controller.reconcile.steps import archives
 from controller.runtime import workers
 from hack.testbed.manifests import connection
 from tests.simulation import database

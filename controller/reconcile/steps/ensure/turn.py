@@ -11,15 +11,15 @@ from controller.engine.ensure import NO_FACTS, Event, Fact, Stop, decide, stage_
 from controller.engine.outcomes import Absent, Unavailable
 from controller.expressions.sealed import has_unknown
 from controller.program.turns import Turn
-from controller.reconcile.ensure import acts
-from controller.reconcile.ensure.acts import Next, Result
-from controller.reconcile.ensure.facts import Found, standing_facts
-from controller.reconcile.ensure.holding import LookAgain
-from controller.reconcile.ensure.keeper import Keeper, Pinned
-from controller.reconcile.ensure.look import RECHECK_SECONDS, Look
-from controller.reconcile.ensure.stops import stop_for_found, stop_for_missing
 from controller.reconcile.reports import Proposal, Report, advice
-from controller.reconcile.trail import Trail
+from controller.reconcile.steps.ensure import acts
+from controller.reconcile.steps.ensure.acts import Next, Result
+from controller.reconcile.steps.ensure.facts import Found, standing_facts
+from controller.reconcile.steps.ensure.holding import LookAgain
+from controller.reconcile.steps.ensure.keeper import Keeper, Pinned
+from controller.reconcile.steps.ensure.look import RECHECK_SECONDS, Look
+from controller.reconcile.steps.ensure.stops import stop_for_found, stop_for_missing
+from controller.reconcile.steps.trail import Trail
 from controller.reconcile.visit import Visit
 
 # A target whose answers never agree must not hold the pass. Each part of a create takes one look.

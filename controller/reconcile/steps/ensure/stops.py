@@ -3,9 +3,9 @@
 from controller.api.status import Phase, State
 from controller.engine.ensure import Stop
 from controller.engine.outcomes import Absent
-from controller.reconcile.ensure.facts import Found
-from controller.reconcile.ensure.look import Look
 from controller.reconcile.reports import Report, advice, label, listed
+from controller.reconcile.steps.ensure.facts import Found
+from controller.reconcile.steps.ensure.look import Look
 
 _ADOPT = "--done (adopt it)"
 _NAMESAKE = "where something different has the same id"

@@ -19,11 +19,12 @@ from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.sealed import has_unknown
 from controller.program.compiled import CompiledStep
 from controller.program.turns import Turn, owner_scope, turns_of
-from controller.reconcile import archives, keeping
-from controller.reconcile.ensure.turn import take_ensure_turn
-from controller.reconcile.once import slot_of, take_once_turn
+from controller.reconcile import keeping
 from controller.reconcile.reports import Proposal, Report, StepReport, Summary, advice, label, summarise
-from controller.reconcile.trail import Trail
+from controller.reconcile.steps import archives
+from controller.reconcile.steps.ensure.turn import take_ensure_turn
+from controller.reconcile.steps.once import slot_of, take_once_turn
+from controller.reconcile.steps.trail import Trail
 from controller.reconcile.visit import DEFAULT_WIDTH, Visit, connection_of
 
 # What a finished record takes without its item's key and its outputs.

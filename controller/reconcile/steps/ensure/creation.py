@@ -12,7 +12,7 @@ from controller.api.canonical import digest
 from controller.api.receipt import Creation
 from controller.expressions.redaction import mark_of
 from controller.expressions.sealed import SecretRef, secret_refs
-from controller.reconcile.ensure.look import Look
+from controller.reconcile.steps.ensure.look import Look
 
 _HASH_LENGTH = 8
 

@@ -9,9 +9,9 @@ from controller.api.problems import Invalid
 from controller.api.receipt import Creation, Record
 from controller.engine import records
 from controller.engine.ensure import NO_FACTS, Event, Fact
-from controller.reconcile import shown_once
-from controller.reconcile.ensure.creation import calls_for_update, creation_of, late_edit
-from controller.reconcile.ensure.look import Look
+from controller.reconcile import keeping
+from controller.reconcile.steps.ensure.creation import calls_for_update, creation_of, late_edit
+from controller.reconcile.steps.ensure.look import Look
 
 
 def _those(holds: dict[Fact, object]) -> Fact:
@@ -92,7 +92,7 @@ class Found:
         if thing.next_part is not None or thing.problem:
             return NO_FACTS
         # With no Connection, the Secret is itself the thing, and has just been observed.
-        self.secret_flaw = await shown_once.flaw_of(
+        self.secret_flaw = await keeping.flaw_of(
             look.visit,
             keeper.resource.shown_once(look.spec) if look.context.connection else None,
             look.scope,

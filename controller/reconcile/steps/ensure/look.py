@@ -14,10 +14,10 @@ from controller.engine.outcomes import Unavailable
 from controller.expressions.evaluator import UNKNOWN, Scope
 from controller.expressions.sealed import has_unknown
 from controller.reconcile import keeping
-from controller.reconcile.ensure.keeper import Keeper
+from controller.reconcile.calls import bounded
 from controller.reconcile.reports import Report, advice, label, of_run
-from controller.reconcile.targets import bounded
-from controller.reconcile.trail import Trail
+from controller.reconcile.steps.ensure.keeper import Keeper
+from controller.reconcile.steps.trail import Trail
 from controller.reconcile.visit import Visit
 
 RECHECK_SECONDS = 5.0

@@ -1,5 +1,11 @@
-"""A `once` step's turn: decide whether its call is new, done, changed or to be tried again."""
+"""A `once` step's turn: decide whether its call is new, done, changed or to be tried again.
 
+A step may also have moved on from values of `per` before it was done for them. The spec no longer names
+those, so they run only if a person asks, and then from the call that was recorded.
+"""
+
+import shlex
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from controller.api.canonical import digest
@@ -14,10 +20,10 @@ from controller.engine.outcomes import Absent, Unavailable
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.sealed import effect_fields, has_unknown
 from controller.program.turns import Turn
-from controller.reconcile import earlier_values, keeping, shown_once
+from controller.reconcile import keeping
+from controller.reconcile.calls import Target
 from controller.reconcile.reports import Proposal, Report, advice, label, of_run, renamed_conflict
-from controller.reconcile.targets import Target
-from controller.reconcile.trail import Trail
+from controller.reconcile.steps.trail import Trail
 from controller.reconcile.visit import Visit
 
 
@@ -58,9 +64,9 @@ async def slot_of(visit: Visit, turn: Turn, once: Once) -> Slot | None:
 async def take_once_turn(visit: Visit, trail: Trail, turn: Turn, once: Once) -> Report:
     if (slot := await slot_of(visit, turn, once)) is None:
         return Report(turn.slot, State.PENDING, proposal=Proposal("unknown"))
-    report = await earlier_values.send_wanted(visit, trail, slot)
+    report = await send_wanted(visit, trail, slot)
     report = report or await _OnceTurn(visit, trail, turn, once, visit.journal[slot]).take()
-    return replace(report, earlier=earlier_values.reports_beside(visit, trail, report.slot, slot))
+    return replace(report, earlier=reports_beside(visit, trail, report.slot, slot))
 
 
 class _OnceTurn:
@@ -79,7 +85,7 @@ class _OnceTurn:
         assert self._record.run is not None
         scope = self._turn.scope_at(started_at := self._record.run.started_at)
         secret_outputs = await self._turn.render_secret_outputs(scope)
-        flaw = await shown_once.flaw_of(
+        flaw = await keeping.flaw_of(
             visit,
             secret_outputs,
             scope,
@@ -219,3 +225,42 @@ class _OnceTurn:
 
 def _is_unknown(run: Run) -> bool:
     return run.call is not None and has_unknown(run.call.action)
+
+
+def _left_undone(visit: Visit, trail: Trail, current: Slot) -> list[Record]:
+    slots = trail.unfinished_values.get((current.step, current.item), ())
+    return [
+        record for slot in slots if slot != current and records.is_left_undone(record := visit.journal[slot])
+    ]
+
+
+async def send_wanted(visit: Visit, trail: Trail, current: Slot) -> Report | None:
+    """A report while one that was asked for is under way. It goes before the current value."""
+    for record in _left_undone(visit, trail, current):
+        if record.is_wanted and (run := record.run) and run.state is State.PENDING and run.call:
+            report = await visit.perform(record, "run", run)
+            if report.state in (State.PENDING, State.STARTED, State.IN_DOUBT):
+                return replace(report, message=f"for the earlier value {record.per}: {report.message}")
+    return None
+
+
+def reports_beside(visit: Visit, trail: Trail, shown: Slot, current: Slot) -> Sequence[Report]:
+    return [_report(visit, record) for record in _left_undone(visit, trail, current) if record.slot != shown]
+
+
+def _report(visit: Visit, record: Record) -> Report:
+    assert record.run and record.per
+    options = "--done (it was done by hand) | --fail (it is not needed)"
+    if record.run.call:
+        options = f"--retry (send it as it was recorded) | {options}"
+    fix = advice(visit.owner, record.slot, f"--per={shlex.quote(record.per)} {options}")
+    message = f"{record.run.message or 'it was not sent'}. Set per back to that value, or: {fix}"
+    return Report(record.slot, record.run.state, message, Phase.FAILED)
+
+
+def summary_of(reports: Iterable[Report]) -> str | None:
+    earlier = [each for report in reports for each in report.earlier]
+    if not earlier:
+        return None
+    steps = ", ".join(dict.fromkeys(each.slot.step for each in earlier))
+    return f"step {steps}: not done for {len(earlier)} earlier value{'s' * (len(earlier) > 1)} of per"

@@ -11,12 +11,12 @@ from controller.engine import records, runs
 from controller.engine.ensure import Act, Event
 from controller.engine.outcomes import Absent
 from controller.reconcile import keeping
-from controller.reconcile.ensure.creation import calls_for_update, creation_of
-from controller.reconcile.ensure.facts import Found
-from controller.reconcile.ensure.holding import take_hold
-from controller.reconcile.ensure.look import Look
-from controller.reconcile.ensure.stops import named, why_absent
 from controller.reconcile.reports import Report, label, listed, renamed_conflict
+from controller.reconcile.steps.ensure.creation import calls_for_update, creation_of
+from controller.reconcile.steps.ensure.facts import Found
+from controller.reconcile.steps.ensure.holding import take_hold
+from controller.reconcile.steps.ensure.look import Look
+from controller.reconcile.steps.ensure.stops import named, why_absent
 
 _READY_RECHECK_SECONDS = 2.0
 

@@ -1,14 +1,24 @@
-"""One holder for each thing: a step neither takes up nor writes to what another Stack holds."""
+"""One holder for each thing: a step neither takes up nor writes to what another Stack holds.
 
+An address is not always enough to tell: two accounts of one API each have their own `/settings`.
+"""
+
+from collections.abc import Iterable
 from dataclasses import replace
+from urllib.parse import urlsplit
 
+from controller.api.canonical import digest
+from controller.api.problems import BackendError, Invalid, Waiting
 from controller.api.receipt import Thing
+from controller.api.sql import family_of
 from controller.api.status import State
+from controller.connections.link import Link
 from controller.engine import records
-from controller.reconcile import rivals
-from controller.reconcile.ensure.look import RECHECK_SECONDS, Look
+from controller.reconcile.access import Access
 from controller.reconcile.holders import Holding
 from controller.reconcile.reports import Report, advice, label
+from controller.reconcile.steps.ensure.look import RECHECK_SECONDS, Look
+from controller.reconcile.visit import Visit
 
 _CREATE_RECHECK_SECONDS = 1.0
 
@@ -39,13 +49,13 @@ def _holding(look: Look, members: list[str]) -> Holding:
 async def _keep(look: Look, held: list[str], will_write: bool) -> Report | None:
     visit, link, ours = look.visit, look.context.connection, _holding(look, held)
     if will_write or visit.services.listings.are_watched:
-        await rivals.know_all_holders(visit)
-    found = rivals.rivals_of(visit, ours, link)
+        await know_all_holders(visit)
+    found = rivals_of(visit, ours, link)
     # Two Stacks that kept one thing with no claim go on for as long as they agree.
     found = [rival for rival in found if will_write or rival.claimed_at]
     if visit.owner.kind == "Operation":
         ours = ours._replace(claimed_at=None, started_at=float("inf"))
-    rival = await rivals.outranking(visit, ours, found)
+    rival = await outranking(visit, ours, found)
     if rival is None:
         _forget_what_was_sent_if_taken(look, ours)
     if rival is None or _is_vouched_for(look):
@@ -70,9 +80,9 @@ def _given_up(thing: Thing) -> Thing:
 
 async def _take_up(look: Look, members: list[str], is_present: bool) -> Report | None:
     visit, keeper, holders = look.visit, look.keeper, look.visit.services.holders
-    await rivals.know_all_holders(visit)
+    await know_all_holders(visit)
     ours = _holding(look, members)._replace(is_seen=False, is_released=False)
-    found = [] if ours.is_own else rivals.rivals_of(visit, ours, look.context.connection)
+    found = [] if ours.is_own else rivals_of(visit, ours, look.context.connection)
     if visit.owner.kind == "Stack":
         holders.reserve(ours)
     if report := await _give_way(look, ours, found, is_present):
@@ -93,7 +103,7 @@ async def _give_way(look: Look, ours: Holding, found: list[Holding], is_present:
             report := _waiting_for(look, rival, "which is making or adopting the same thing")
         ):
             return report
-        if is_present or await rivals.sees_the_same(visit, ours, rival, look.context.connection):
+        if is_present or await sees_the_same(visit, ours, rival, look.context.connection):
             return _conflict(look, rival)
     # With this login it is not there. That makes it another thing only if theirs was there just before.
     if not keeper.has_looked_again:
@@ -113,9 +123,7 @@ async def _give_way(look: Look, ours: Holding, found: list[Holding], is_present:
 def _waiting_for(look: Look, rival: Holding, why: str) -> Report | None:
     visit, slot = look.visit, look.keeper.slot
     fix = advice(visit.owner, slot, "--done")
-    message = (
-        f"waiting for {rivals.held_by(rival)}, {why}. If yours is another, as under another account: {fix}"
-    )
+    message = f"waiting for {held_by(rival)}, {why}. If yours is another, as under another account: {fix}"
     until = visit.now + visit.patient_delay(_CREATE_RECHECK_SECONDS)
     report = Report(slot, State.PENDING, message, again_at=until)
     return report if visit.halts_at(report) else None
@@ -133,8 +141,61 @@ def _is_vouched_for(look: Look) -> bool:
 
 def _conflict(look: Look, rival: Holding) -> Report:
     report = look.asking(
-        f"this is held by {rivals.held_by(rival)}, so nothing was sent. Name another thing, or remove that "
+        f"this is held by {held_by(rival)}, so nothing was sent. Name another thing, or remove that "
         "step with deletionPolicy: Retain. If it only has the same address, as under another account",
         "--done",
     )
     return replace(report, again_at=look.visit.now + look.visit.patient_delay(RECHECK_SECONDS))
+
+
+async def know_all_holders(visit: Visit) -> None:
+    services = visit.services
+    if services.listings.are_watched:
+        await services.listings.complete("Receipt")
+    else:
+        await services.holders.load(services.receipts, visit.owner.namespace)
+
+
+def rivals_of(visit: Visit, ours: Holding, link: Link | None) -> list[Holding]:
+    rivals = visit.services.holders.rivals(ours)
+    # Secrets, objects and SQLite files belong to a namespace.
+    if link is None or (link.spec.sql and family_of(link.spec.sql.url.partition(":")[0]) == "sqlite"):
+        rivals = [rival for rival in rivals if rival.owner.namespace == ours.owner.namespace]
+    return sorted(rivals, key=lambda rival: rival.rank, reverse=True)
+
+
+async def sees_the_same(visit: Visit, ours: Holding, rival: Holding, link: Link | None) -> bool:
+    """False if it logs in as someone else, to whom the address may mean another thing."""
+    if rival.login != ours.login:
+        return False
+    if link is None or link.spec.http is None or rival.connection is None:
+        return True
+    logins, key = visit.services.holders.logins, (rival.owner.namespace, rival.connection)
+    if (theirs := logins.get(key)) is None:
+        try:
+            theirs = _login_of(await Access(visit.services, key[0]).link(key[1], ("http",)))
+        except (Invalid, Waiting, BackendError):
+            return True
+        logins[key] = theirs
+    return theirs == _login_of(link)
+
+
+def _login_of(link: Link) -> str:
+    assert link.spec.http is not None
+    http, url = link.spec.http, urlsplit(link.spec.http.url)
+    others = http.model_dump(include={"headers", "basic_auth", "oauth2", "tls"})
+    return digest([url.username, url.password, url.query, others])
+
+
+async def outranking(visit: Visit, ours: Holding, rivals: Iterable[Holding]) -> Holding | None:
+    """Of Stacks that have all recorded the thing as theirs, the one to which this one must give way."""
+    for rival in () if ours.is_own else rivals:
+        is_ahead = rival.is_seen and not rival.is_own and rival.rank > ours.rank
+        # A Receipt outlives its Stack.
+        if is_ahead and await visit.services.owners.exists(rival.owner):
+            return rival
+    return None
+
+
+def held_by(rival: Holding) -> str:
+    return f"step {rival.step} of Stack {rival.owner.namespace}/{rival.owner.name}"

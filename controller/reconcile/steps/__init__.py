@@ -1,0 +1,1 @@
+"""The loop over an owner's steps, and one module for each verb."""
