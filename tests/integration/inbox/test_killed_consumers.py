@@ -41,6 +41,8 @@ def example_objects():
     for name in ("relay", "credits"):
         # So that the source is still being read at every kill.
         objects[name]["spec"]["maxPending"] = max(2, MESSAGES // 20)
+        # So that a kill finds several under way. test_order.py kills an Inbox that keeps order.
+        objects[name]["spec"]["ordered"] = False
     return objects
 
 
