@@ -76,7 +76,7 @@ def _addresses(thing: Thing) -> tuple[int, ...]:
 class Holders:
     def __init__(self) -> None:
         self.logins: TTLCache[tuple[str, str], str] = TTLCache(10_000, _LOGIN_SECONDS)
-        self._recorded: dict[Owner, tuple[tuple[str, int], list[Holding]]] = {}
+        self._recorded: dict[Owner, tuple[tuple[str, tuple[int, bool]], list[Holding]]] = {}
         self._reserved: dict[Owner, list[Holding]] = {}
         self._by_address: defaultdict[int, list[Holding]] = defaultdict(list)
         # By holder and step: who has asked it to look at its thing, and whether it has seen it since.
@@ -89,10 +89,10 @@ class Holders:
             index.clear()
 
     def notice(self, receipt: Receipt, is_deleted: bool = False) -> None:
-        owner, uid, generation = receipt.owner, receipt.uid, receipt.revision
+        owner, uid, generation = receipt.owner, receipt.uid, (receipt.revision, not receipt.missing)
         if owner.kind != "Stack":
             return
-        (known_uid, known_generation), before = self._recorded.get(owner, (("", 0), []))
+        (known_uid, known_generation), before = self._recorded.get(owner, (("", (0, False)), []))
         # The watch lags behind the passes, which tell of their own writes.
         if known_uid == uid and known_generation >= generation and not is_deleted:
             return

@@ -21,7 +21,8 @@ _LONGEST_LINGER = 0.1
 def lacking_page(owner: Owner, page: str) -> str:
     return (
         f"Receipt {owner.receipt_name} keeps records in Receipt {page}, which is missing. Without them an "
-        "effect could be repeated, so nothing was sent. Restore it"
+        "effect could be repeated, so nothing was sent. Restore it, or to run every step again with new "
+        f"keys: fixpoint forget {owner.argument}"
     )
 
 
@@ -67,8 +68,6 @@ class Journal:
         return cls(store, owner, await store.load(owner), started_at)
 
     def _parse(self, receipt: Receipt) -> ReceiptSpec:
-        if receipt.missing:
-            raise Invalid(lacking_page(self.owner, receipt.missing[0]))
         try:
             return parse(ReceiptSpec, receipt.spec)
         except Invalid as error:
@@ -133,6 +132,12 @@ class Journal:
         self._records.clear()
         self._encoded.clear()
         self.touch()
+
+    @property
+    def flaw(self) -> str | None:
+        """Set while some of the records are missing. Then only deleting or forgetting is safe."""
+        missing = self.receipt.missing if self.receipt and self.header.pages else ()
+        return lacking_page(self.owner, missing[0]) if missing else None
 
     @property
     def is_staged(self) -> bool:

@@ -254,6 +254,7 @@ async def undo(visit: Visit, spec: OperationSpec) -> Summary | None:
     finished: dict[str, dict[str | None, Record]] = {}
     for step in spec.steps:
         done = [record for record in visit.journal.of_step(step.name) if records.has_effect(record)]
+        done.sort(key=_is_over, reverse=True)  # of several values of `per`, the one still to undo counts
         finished[step.name] = {record.item: record for record in done}
         reports = [Report(record.slot, State.DONE, outputs=outputs_of(record)) for record in done]
         scope["steps"][step.name] = visible_outputs(visit, step, StepReport(step.name, reports))

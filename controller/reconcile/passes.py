@@ -79,6 +79,10 @@ async def _work(visit: Visit) -> Summary | None:
         visit.requests.postpone(FORGET)
     if visit.journal.receipt is None and not visit.journal.is_staged and subject.shows_history:
         return _awaiting_receipt(visit)
+    if flaw := visit.journal.flaw:
+        visit.use(Named("Receipt", visit.owner.receipt_name))
+        visit.requests.postpone(RESOLVE)
+        return Summary(Phase.INVALID, flaw, stalled=True, keeps_steps=True)
     # A finished Operation has nothing left to hold back, unless it is asked to run again.
     if visit.raw_spec.get("suspend") and not (_is_over(visit) and visit.requests.resolution is None):
         visit.requests.postpone(RESOLVE)

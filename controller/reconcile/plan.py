@@ -120,6 +120,8 @@ async def plan(services: Services, owner: Owner, body: JsonObject) -> list[Plann
         body["metadata"]["annotations"] = annotations
     if live and journal.receipt is None and live.shows_history:
         return _overall("blocked", f"waiting for Receipt {owner.receipt_name}")
+    if journal.flaw:
+        return _overall("blocked", journal.flaw)
     if spec.suspend:
         return _overall("skip", "suspended")
     services = replace(

@@ -30,7 +30,9 @@ class Receipt:
     revision: int  # rises with each change of `spec`
     forget_request: str | None = None  # made here once the owner has gone
     is_deleting: bool = False
-    missing: Sequence[str] = ()  # parts of it that are not there, as in the middle of a restore
+    # Parts of it that are not there, as in the middle of a restore. `spec` then lists its `pages`, and has
+    # only some of its records, but among them all calls in doubt and all recorded deletions.
+    missing: Sequence[str] = ()
     token: Any = field(default=None, repr=False)  # whatever the store needs for a conditional write
 
     @property
@@ -62,7 +64,10 @@ class RecordStore(Protocol):
     async def commit(self, receipt: Receipt, spec: JsonObject, needs: Needs) -> Receipt: ...
 
     async def archive(self, owner: Owner, records: Sequence[JsonObject]) -> str:
-        """Store records apart, under a new name. They last until a commit takes it out of `archives`."""
+        """Store records apart, under a new name, or raise Forbidden.
+
+        They last for as long as every commit lists that name in `archives`.
+        """
 
     async def recall(self, owner: Owner, name: str) -> Sequence[JsonObject] | None:
         """None if they are missing."""

@@ -4,7 +4,6 @@ import contextlib
 import logging
 from typing import NamedTuple
 
-from controller.api.dependencies import Named
 from controller.api.names import Owner
 from controller.api.problems import Invalid, Stale
 from controller.api.status import Phase
@@ -150,7 +149,6 @@ class Reconciler:
     async def _report_unreadable(self, owner: Owner, subject: Subject | None, error: Invalid) -> float | None:
         if subject is None:
             return None
-        self._services.dependencies.use(owner, Named("Receipt", owner.receipt_name))
         journal = Journal(self._services.receipts, owner, None, 0)
         summary = Summary(Phase.INVALID, str(error), stalled=True, keeps_steps=True)
         await status.publish(Visit(self._services, Sender(), subject, journal, Backlog()), summary)

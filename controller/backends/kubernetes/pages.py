@@ -7,6 +7,8 @@ is written by compare-and-swap:
 - A page is created before the write that first lists it, under a name that is never used again. If that
   write fails, no Receipt ever lists the page.
 - A page is deleted after the write that stops listing it. A reader who misses it reads the Receipt again.
+- No call in doubt and no recorded deletion is ever in a page. So a Stack can be deleted even after its pages
+  have gone, as they do at once when its namespace is deleted.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +16,7 @@ from typing import NamedTuple
 
 from controller.api.base import JsonObject
 from controller.api.canonical import same
+from controller.api.status import State
 
 Key = tuple[str, str | None, str | None]
 Records = Mapping[Key, JsonObject]
@@ -40,6 +43,13 @@ def _is_same(first: JsonObject, second: JsonObject | None) -> bool:
     return first is second or (first == second and same(first, second))
 
 
+def _must_stay_loose(record: JsonObject) -> bool:
+    states = {record.get(side, {}).get("state") for side in ("run", "undo")}
+    return bool(
+        states & {State.STARTED, State.IN_DOUBT} or record.get("thing", {}).keys() & {"farewell", "draft"}
+    )
+
+
 def lay_out(
     records: Sequence[JsonObject], before: Sequence[JsonObject], pages: Mapping[str, Records], least: int
 ) -> Layout:
@@ -55,7 +65,11 @@ def lay_out(
             paged |= shown
     unpaged = {key: record for key, record in now.items() if not _is_same(record, paged.get(key))}
     earlier = keyed(before)
-    resting = {key: record for key, record in unpaged.items() if _is_same(record, earlier.get(key))}
+    resting = {
+        key: record
+        for key, record in unpaged.items()
+        if _is_same(record, earlier.get(key)) and not _must_stay_loose(record)
+    }
     if len(resting) < least:
         resting = {}
     loose = [record for key, record in unpaged.items() if key not in resting]

@@ -12,7 +12,7 @@ from controller.api.base import JsonObject
 from controller.api.canonical import size_of
 from controller.api.limits import MIB
 from controller.api.names import API_VERSION, FINALIZER, FORGET, GROUP, PAGE_OF_LABEL, Owner
-from controller.api.problems import Forbidden, Stale
+from controller.api.problems import Forbidden
 from controller.backends.kubernetes import pages
 from controller.backends.kubernetes.pages import Records
 from controller.cluster.client import METADATA_LIST, OPERATOR, Cluster, ClusterError, Rejected, path_of
@@ -61,7 +61,7 @@ def receipt_from(body: JsonObject, found: Mapping[str, Records], owner: Owner | 
     """`found` has those of its pages that are at hand."""
     metadata, spec, names = body["metadata"], body["spec"], page_names(body)
     present = {name: found[name] for name in names if name in found}
-    if names:
+    if names and len(present) == len(names):
         spec = {field: value for field, value in spec.items() if field != "pages"}
         spec["records"] = pages.merged(present.values(), spec.get("records", ()))
     return Receipt(
@@ -80,6 +80,8 @@ class ClusterReceipts:
     def __init__(self, cluster: Cluster, new_id: Callable[[], str]) -> None:
         self._cluster = cluster
         self._new_id = new_id
+        # Pages that were made for a commit which is not known to have succeeded.
+        self._unconfirmed: LRUCache[Owner, set[str]] = LRUCache(1000)
         self._cached: LRUCache[tuple[Owner, str], Records] = LRUCache(
             _CACHED_BYTES, getsizeof=lambda page: size_of(list(page.values()))
         )
@@ -128,7 +130,14 @@ class ClusterReceipts:
         metadata = {"name": name, "labels": {PAGE_OF_LABEL: _hashed(owner.receipt_name)}}
         named = {"kind": owner.kind, "name": owner.name}
         spec = {"format": 2, "owner": named, "startedAt": _NO_TIME, "isPage": True, "records": list(records)}
-        await self._post(owner.namespace, metadata, spec)
+        self._unconfirmed.setdefault(owner, set()).add(name)
+        try:
+            await self._post(owner.namespace, metadata, spec)
+        except Rejected as error:
+            if error.status != 403:
+                raise
+            self._unconfirmed.get(owner, set()).discard(name)
+            raise Forbidden(error.message) from error
         return name
 
     async def recall(self, owner: Owner, name: str) -> Sequence[JsonObject] | None:
@@ -136,27 +145,33 @@ class ClusterReceipts:
         return None if page is None else list(page.values())
 
     async def commit(self, receipt: Receipt, spec: JsonObject, needs: Needs) -> Receipt:
-        assert not receipt.missing, "the missing records would be lost"
         owner, stored, before = receipt.owner, self._object(receipt), receipt.token.body["spec"]
+        kept: Mapping[str, Records] = {}
+        if not receipt.missing:
+            spec, kept = await self._split(receipt, spec)
+        if _referred_to(spec):
+            spec = spec | {"format": 2}
+        await stored.replace({"/spec": spec} | _metadata_changes(stored, needs))
+        # No earlier write can land any more, so what this one does not list is never listed.
+        await self._discard(
+            owner, (_referred_to(before) | self._unconfirmed.pop(owner, set())) - _referred_to(spec)
+        )
+        return receipt_from(stored.body, kept, owner)
+
+    async def _split(self, receipt: Receipt, spec: JsonObject) -> tuple[JsonObject, dict[str, Records]]:
         kept, new_page, loose = pages.lay_out(
             spec.get("records", ()), receipt.spec.get("records", ()), receipt.token.pages, FEWEST_IN_A_PAGE
         )
-        listed = [page for page in before.get("pages", ()) if page["name"] in kept]
+        listed = [page for page in receipt.token.body["spec"].get("pages", ()) if page["name"] in kept]
         if new_page:
-            name = await self.archive(owner, new_page)
-            kept[name] = self._cached[owner, name] = pages.keyed(new_page)
-            listed.append({"name": name, "size": size_of(new_page)})
-        if listed:
-            spec = spec | {"pages": listed, "records": loose}
-        if _referred_to(spec):
-            spec = spec | {"format": 2}
-        try:
-            await stored.replace({"/spec": spec} | _metadata_changes(stored, needs))
-        except Stale:
-            await self._discard(owner, _referred_to(spec) - _referred_to(before))
-            raise
-        await self._discard(owner, _referred_to(before) - _referred_to(spec))
-        return receipt_from(stored.body, kept, owner)
+            try:
+                name = await self.archive(receipt.owner, new_page)
+            except Forbidden:  # by a quota, or in a namespace that is being deleted
+                loose += new_page
+            else:
+                kept[name] = self._cached[receipt.owner, name] = pages.keyed(new_page)
+                listed.append({"name": name, "size": size_of(new_page)})
+        return (spec | {"pages": listed, "records": loose} if listed else spec), kept
 
     async def _discard(self, owner: Owner, names: Iterable[str]) -> None:
         """A page that stays behind does no harm, and goes with its Receipt."""

@@ -24,7 +24,7 @@ class WatchedReceipts:
         self._incomplete: dict[Owner, JsonObject] = {}
 
     def notice(self, body: JsonObject, is_deleted: bool) -> Receipt | None:
-        """The Receipt that this is or completes. None while it lacks a page."""
+        """The Receipt that this is or may complete."""
         owner = owner_of(body)
         if not body["spec"].get("isPage"):
             self._incomplete.pop(owner, None)
@@ -36,9 +36,9 @@ class WatchedReceipts:
         self._pages[owner, body["metadata"]["name"]] = json.dumps(ensured)
         return self._completed(owner, self._incomplete.pop(owner)) if owner in self._incomplete else None
 
-    def _completed(self, owner: Owner, body: JsonObject) -> Receipt | None:
+    def _completed(self, owner: Owner, body: JsonObject) -> Receipt:
         names = page_names(body)
-        if any((owner, name) not in self._pages for name in names):
+        texts = {name: self._pages[owner, name] for name in names if (owner, name) in self._pages}
+        if len(texts) < len(names):
             self._incomplete[owner] = body
-            return None
-        return receipt_from(body, {name: pages.keyed(json.loads(self._pages[owner, name])) for name in names})
+        return receipt_from(body, {name: pages.keyed(json.loads(text)) for name, text in texts.items()})

@@ -4,19 +4,15 @@ Their finished records are stored apart, whole, and the Receipt lists only the v
 to one of them gets its records back before its turn, and so finds that it has run.
 """
 
-from collections.abc import Callable, Set
+from collections.abc import Sequence, Set
 
-from controller.api.problems import Invalid, Stale, parse
-from controller.api.receipt import Archive, Record
+from controller.api.problems import Forbidden, Invalid, Stale, parse
+from controller.api.receipt import Archive, Record, Slot
 from controller.engine import records
 from controller.reconcile.journal import Journal, lacking_page
 from controller.reconcile.visit import Visit
 
 FEWEST_RECORDS = 100
-
-
-def is_needed(journal: Journal, step: str) -> bool:
-    return bool(journal.header.archives) or len(journal.of_step(step)) >= FEWEST_RECORDS
 
 
 def has_history(journal: Journal, step: str) -> bool:
@@ -31,35 +27,54 @@ def rename(journal: Journal, old: str, new: str) -> None:
         journal.amend(archives=[*staying, *left_behind, *(each.but(step=new) for each in moving)])
 
 
-async def put_away(visit: Visit, step: str, current: Set[str]) -> None:
-    journal = visit.journal
-    earlier = [each for each in journal.of_step(step) if each.per not in current and records.is_over(each)]
-    if len(earlier) < FEWEST_RECORDS:
+async def put_away(visit: Visit, step: str, current: Sequence[Slot]) -> None:
+    """An item that has left the list keeps its records at hand, in case it turns up in another step."""
+    journal, values, items = visit.journal, {slot.per for slot in current}, {slot.item for slot in current}
+    earlier = [
+        each
+        for each in journal.of_step(step)
+        if each.per not in values and each.item in items and records.is_over(each)
+    ]
+    # An Operation may have to undo any of them.
+    if len(earlier) < FEWEST_RECORDS or visit.owner.kind != "Stack":
         return
-    page = await visit.services.receipts.archive(visit.owner, [record.wire() for record in earlier])
-    values = list(dict.fromkeys(record.per for record in earlier if record.per))
+    try:
+        page = await visit.services.receipts.archive(visit.owner, [record.wire() for record in earlier])
+    except Forbidden:
+        return
     for record in earlier:
         journal.drop(record.slot)
-    journal.amend(archives=[*journal.header.archives, Archive(step=step, page=page, values=values)])
+    listed = list(dict.fromkeys(record.per for record in earlier if record.per))
+    journal.amend(archives=[*journal.header.archives, Archive(step=step, page=page, values=listed)])
 
 
-async def recall(visit: Visit, values: Set[str], is_wanted: Callable[[str], bool]) -> bool:
-    """Bring back these values of the steps that are wanted. False if there were none."""
+async def recall(visit: Visit, step: str, values: Set[str | None]) -> None:
+    """Bring back the step's records for these values."""
     journal, left, recalled = visit.journal, [], []
     for archive in journal.header.archives:
-        wanted = values & set(archive.values) if is_wanted(archive.step) else set()
-        recalled += (
-            [record for record in await _read(visit, archive) if record.per in wanted] if wanted else []
-        )
-        if others := [value for value in archive.values if value not in wanted]:
-            left.append(archive.but(values=others) if wanted else archive)
+        if archive.step != step or values.isdisjoint(archive.values):
+            left.append(archive)
+            continue
+        recalled += [record for record in await _read(visit, archive) if record.per in values]
+        if others := [value for value in archive.values if value not in values]:
+            left.append(archive.but(values=others))
     for record in recalled:
         # A record that only keeps a round free gives way to one that has run, and takes its round along.
         known = journal[record.slot]
         newer = known if known.run and not record.run else record
         journal.put(newer.but(round=max(known.round, record.round)))
-    journal.amend(archives=left)
-    return bool(recalled)
+    if len(left) < len(journal.header.archives) or recalled:
+        journal.amend(archives=left)
+
+
+async def possible_twins(visit: Visit, step: str, values: Set[str | None]) -> list[Record]:
+    """What another step did for these values, or this one did while it had a `per`."""
+    found: list[Record] = []
+    for archive in visit.journal.header.archives:
+        is_related = None in values if archive.step == step else not values.isdisjoint(archive.values)
+        if is_related and not archive.is_renamed:
+            found += [record for record in await _read(visit, archive) if record.per in archive.values]
+    return found
 
 
 async def _read(visit: Visit, archive: Archive) -> list[Record]:

@@ -54,15 +54,13 @@ async def fresh_run(visit: Visit, turn: Turn, record: Record, side: records.Side
 
 async def slot_of(visit: Visit, turn: Turn, once: Once) -> Slot | None:
     """None if `per` is not known yet."""
-    if once.per is None:
-        return turn.slot
     with at("once", "per"):
         per = await visit.services.templates.value(once.per, turn.scope)
     return None if per is UNKNOWN else turn.slot._replace(per=keys.per_label(per))
 
 
-async def take_once_turn(visit: Visit, trail: Trail, turn: Turn, once: Once) -> Report:
-    if (slot := await slot_of(visit, turn, once)) is None:
+async def take_once_turn(visit: Visit, trail: Trail, turn: Turn, once: Once, slot: Slot | None) -> Report:
+    if slot is None:
         return Report(turn.slot, State.PENDING, proposal=Proposal("unknown"))
     report = await send_wanted(visit, trail, slot)
     report = report or await _OnceTurn(visit, trail, turn, once, visit.journal[slot]).take()

@@ -1,7 +1,6 @@
 """Goes through the steps in order, as far as they are finished."""
 
-from collections.abc import Awaitable, Callable, Sequence, Set
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from controller.api.problems import Invalid, at
 from controller.api.receipt import Record, Slot
 from controller.api.secret import is_name
 from controller.api.status import Phase, State
-from controller.api.steps import Action, Ensure, Once, Step
+from controller.api.steps import Action, Ensure, Step
 from controller.engine import records
 from controller.expressions.evaluator import UNKNOWN
 from controller.expressions.sealed import has_unknown
@@ -38,6 +37,9 @@ class Walk:
     steps: dict[str, StepReport] = field(default_factory=dict)
     trail: Trail = field(default_factory=Trail)
     scope: dict[str, Any] = field(init=False)
+    _vanishing: list[Callable[[Record], bool]] = field(default_factory=list, init=False)
+    # For each item of a step with `per`: its record's slot, None if that is not known yet, or the error.
+    _slots: dict[Slot, Slot | Invalid | None] = field(default_factory=dict, init=False)
     _has_looked_ahead: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
@@ -100,9 +102,12 @@ class Walk:
         self._note_vanished(lambda record: forms.get(record.step) != _recorded_form(record))
 
     def _note_vanished(self, has_vanished: Callable[[Record], bool]) -> None:
-        if self.visit.has_fixed_steps:
-            return
-        for record in self.visit.journal:
+        if not self.visit.has_fixed_steps:
+            self._vanishing.append(has_vanished)
+            self._note_among(self.visit.journal, has_vanished)
+
+    def _note_among(self, stored: Iterable[Record], has_vanished: Callable[[Record], bool]) -> None:
+        for record in stored:
             done = record.run.fingerprint if record.run and record.run.state is State.DONE else None
             if (fingerprint := record.thing.applied if record.thing else done) and has_vanished(record):
                 self.trail.vanished[fingerprint] = record
@@ -119,7 +124,8 @@ class Walk:
         scope = self.scope | {"steps": {step.name: UNKNOWN for step in steps} | self.scope["steps"]}
         for later in visit.program.steps[position + 1 :]:
             step = later.step
-            if any(record.item is not None for record in visit.journal.of_step(step.name)):
+            has_items = any(record.item is not None for record in visit.journal.of_step(step.name))
+            if has_items or archives.has_history(visit.journal, step.name):
                 try:
                     turns = await turns_of(visit.services.templates, later, scope)
                 except Invalid:
@@ -130,13 +136,15 @@ class Walk:
         visit, step = self.visit, compiled.step
         try:
             turns = await turns_of(visit.services.templates, compiled, self.scope)
-            await self._make_room(step, [turn for turn in turns if turn.wanted])
+            slots = await self._find_slots(step, [turn for turn in turns if turn.wanted])
+            items = {turn.item for turn in turns}
+            if dropped := self._dropped_with_undo(step, items, slots):
+                return dropped
+            self._note_dropped_items(step, items)
+            if new := [slot for slot in slots if not _has_history(visit.journal[slot])]:
+                await self._prepare_for_new(compiled, new)
         except Invalid as error:
             return [Report(Slot(step.name), State.PENDING, str(error), Phase.INVALID)]
-        items = {turn.item for turn in turns}
-        if dropped := self._dropped_with_undo(step, items):
-            return dropped
-        self._note_dropped_items(step, items)
         known = {record.item for record in visit.journal.of_step(step.name) if _has_history(record)}
         if any(turn.wanted and turn.item not in known for turn in turns):
             await self._note_items_dropped_after(compiled.position)
@@ -149,43 +157,49 @@ class Walk:
             r for (name, item), r in visit.unsettled.items() if name == step.name and item not in items
         ]
 
-    async def _make_room(self, step: Step, turns: Sequence[Turn]) -> None:
-        """For the whole step before its first item, so that a migration does not stop half-way."""
-        journal, slots = self.visit.journal, [turn.slot for turn in turns]
-        has_per = step.once is not None and step.once.per is not None
-        if step.once and has_per and (len(turns) > 1 or archives.is_needed(journal, step.name)):
-            slots = await self._slots_with_per(step, step.once, turns)
-        if len(new := [slot for slot in slots if slot not in journal]) > 1:
-            each = _ONCE_BYTES if step.once else _ENSURE_BYTES
-            journal.check_room(len(new) * each + size_of(new), journal.free_bytes)
-
-    async def _slots_with_per(self, step: Step, once: Once, turns: Sequence[Turn]) -> list[Slot]:
+    async def _find_slots(self, step: Step, turns: Sequence[Turn]) -> list[Slot]:
+        """Evaluate each item's `per`, and have at hand the records of just those values."""
         visit, slots = self.visit, list[Slot]()
+        if step.once is None or step.once.per is None:
+            return [turn.slot for turn in turns]
         for turn in turns:
-            with suppress(Invalid):  # the item's own turn reports it
-                slots += filter(None, [await slot_of(visit, turn, once)])
-        values = {slot.per for slot in slots if slot.per}
-        if slots and len(slots) == len(turns):
-            await archives.put_away(visit, step.name, values)
-        # Those of steps that have gone too, since this may be one of them under another name.
-        others = {each.name for each in self.spec.steps if each is not step}
-        if await archives.recall(visit, values, lambda name: name not in others):
-            self._note_vanished_steps()
+            try:
+                slot = self._slots[turn.slot] = await slot_of(visit, turn, step.once)
+                slots += [slot] if slot else []
+            except Invalid as error:
+                self._slots[turn.slot] = error
+        if len(slots) == len(turns):
+            await archives.put_away(visit, step.name, slots)
+        await archives.recall(visit, step.name, {slot.per for slot in slots})
         return slots
 
-    def _dropped_with_undo(self, step: Step, items: Set[str | None]) -> list[Report]:
-        """An Operation can undo only the items that its list still yields."""
+    async def _prepare_for_new(self, compiled: CompiledStep, new: Sequence[Slot]) -> None:
+        """Room is checked for the whole step before its first item, so that a migration is not cut short."""
+        step, journal = compiled.step, self.visit.journal
+        if len(new) > 1:
+            each = _ONCE_BYTES if step.once else _ENSURE_BYTES
+            journal.check_room(len(new) * each + size_of(new), journal.free_bytes)
+        values = {slot.per for slot in new}
+        if step.once and (archived := await archives.possible_twins(self.visit, step.name, values)):
+            await self._note_items_dropped_after(compiled.position)
+            self._note_among(archived, lambda record: any(test(record) for test in self._vanishing))
+
+    def _dropped_with_undo(self, step: Step, items: Set[str | None], slots: Sequence[Slot]) -> list[Report]:
+        """An Operation can undo only the items and the values of `per` that its step still yields."""
         visit, reports = self.visit, []
         if step.undo is None or visit.has_fixed_steps:
             return []
+        current = {slot.item: slot for slot in slots}
         for record in visit.journal.of_step(step.name):
-            if record.item in items or record.undo_waived or not records.is_standing(record):
+            is_yielded = record.item in items and current.get(record.item, record.slot) == record.slot
+            if is_yielded or record.undo_waived or not records.is_standing(record):
                 continue
             if visit.requests.take(record, "done"):
                 visit.journal.put(record.but(undo_waived=True))
                 continue
             fix = advice(visit.owner, record.slot, "--done (leave it in place, whatever happens)")
-            message = f"this is done, and without its item could never be undone. Put that back, or: {fix}"
+            lacking = "its value of per" if record.item in items else "its item"
+            message = f"this is done, and without {lacking} could never be undone. Put that back, or: {fix}"
             reports.append(Report(record.slot, State.CONFLICT, message, Phase.CONFLICT))
         return reports
 
@@ -200,7 +214,9 @@ class Walk:
         secret_outputs = await turn.render_secret_outputs(turn.scope)
         self.trail.claims.claim_secret_keys(turn.slot, secret_outputs)
         if step.once:
-            report = await take_once_turn(self.visit, self.trail, turn, step.once)
+            if isinstance(slot := self._slots.get(turn.slot, turn.slot), Invalid):
+                raise slot
+            report = await take_once_turn(self.visit, self.trail, turn, step.once, slot)
         else:
             assert step.ensure is not None
             report = await take_ensure_turn(self.visit, self.trail, turn, step.ensure)

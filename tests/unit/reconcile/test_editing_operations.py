@@ -105,3 +105,16 @@ def test_pointing_a_done_ensure_step_at_another_thing_is_a_conflict(world):
     world.resolve(order, "bucket", "retry")
     world.run(10)
     assert (world.status(order)["phase"], list(world.billing.things("buckets"))) == ("Succeeded", ["a", "b"])
+
+
+def test_so_is_a_new_value_of_per_for_a_done_step_that_has_an_undo(world):
+    def charge(value):
+        return once("charge", ref=value, options={"per": value}, undo="None")
+
+    run_as(world, charge("a"), once("ship", amount="${steps.charge.typo}"))
+    world.effects.refused.add("ship")
+    order = run_as(world, charge("b"), once("ship"))
+    assert (world.status(order)["phase"], world.effects.refs) == ("Conflict", ["a"])
+    world.resolve(order, "charge", "done")
+    world.run(10)
+    assert world.effects.refs == ["a", "b", "undo b"]

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from controller.api.names import FORGET
+from controller.cluster.client import Rejected
 from controller.reconcile import journal
 from hack.testbed.manifests import operation, stack
 from tests.simulation import world as worlds
@@ -62,17 +64,13 @@ def test_a_large_operation_is_undone_whole_and_its_pages_expire_with_it(world):
     assert world.api.all("Receipt") == []
 
 
-def test_a_thing_in_a_page_is_still_held_after_a_restart_and_deleted_in_the_end(world):
+def test_a_thing_in_a_page_is_still_held_after_a_restart(world):
     world.effects.created = lambda *_: None
-    team = stack("team", bucket(called="${item}", forEach=each_of(80), deletionPolicy="Delete"))
+    team = stack("team", bucket(called="${item}", forEach=each_of(80)))
     applied(world, team)
     assert any(record["item"] == "t0" for page in pages(world) for record in page["spec"]["records"])
     world.kill_operators()
     assert applied(world, stack("copy", bucket(called="t0", size=2)))["phase"] == "Conflict"
-    world.delete(stack("copy"))
-    world.delete(team)
-    world.run(120)
-    assert world.billing.things("buckets") == {}
 
 
 def restorable(body):
@@ -154,3 +152,112 @@ def test_a_step_that_would_not_fit_sends_none_of_its_items(world, monkeypatch):
     steps = [once(name, ref=f"{name} ${{item}}", forEach=each_of(100)) for name in "abc"]
     status = applied(world, operation("order", *steps), 300)
     assert (status["phase"], len(world.effects.refs)) == ("Invalid", 200)
+
+
+def refuse(world, monkeypatch, status, is_refused):
+    handle = world.api.handle
+
+    def refusing(method, path, body, *others):
+        if is_refused(method, path, body.decode()):
+            raise Rejected(status, "Refused", path)
+        return handle(method, path, body, *others)
+
+    monkeypatch.setattr(world.api, "handle", refusing)
+
+
+def is_new_page(method, path, body):
+    return method == "POST" and "isPage" in body
+
+
+def with_history_and_things():
+    things = bucket(called="${item}", forEach=each_of(40), deletionPolicy="Delete")
+    return stack("team", once("a", ref="${item}", forEach=each_of(80)), things)
+
+
+def test_a_stack_deletes_its_things_though_its_pages_have_gone_with_the_namespace(world, monkeypatch):
+    world.effects.created = lambda *_: None
+    applied(world, team := with_history_and_things())
+    world.kill_operators()
+    refuse(world, monkeypatch, 403, is_new_page)
+    assert pages(world)
+    for receipt in world.api.all("Receipt"):
+        world.delete(receipt)
+    world.delete(team)
+    world.run(120)
+    assert (world.billing.things("buckets"), world.api.all("Stack"), world.api.all("Receipt")) == ({}, [], [])
+
+
+def test_while_a_page_is_missing_a_stack_holds_its_things_and_can_be_forgotten(world):
+    world.effects.created = lambda *_: None
+    applied(world, team := with_history_and_things())
+    world.kill_operators()
+    world.api.wipe("Receipt", pages(world)[0]["metadata"]["name"])
+    assert applied(world, stack("copy", bucket(called="t0", size=2)), 30)["phase"] == "Conflict"
+    world.delete(stack("copy"))
+    world.effects.log.clear()
+    uid = world.api.get("Stack", "team")["metadata"]["uid"]
+    world.annotate(team, FORGET, json.dumps({"uid": uid, "firstRound": 5}))
+    world.run(60)
+    assert (world.status(team)["phase"], len(world.effects.refs)) == ("Ready", 80)
+
+
+def test_where_no_page_may_be_made_the_receipt_stays_whole(world, monkeypatch):
+    refuse(world, monkeypatch, 403, is_new_page)
+    phases = [applied(world, migrating(release), 30)["phase"] for release in (1, 2, 1)]
+    assert (phases, len(world.effects.refs), pages(world)) == (["Ready"] * 3, 240, [])
+
+
+def test_pages_made_for_writes_that_failed_do_not_stay(world, monkeypatch):
+    applied(world, migrating(1), 30)
+    refuse(world, monkeypatch, 500, lambda method, path, _: method == "PATCH" and "/receipts/" in path)
+    applied(world, migrating(2), 10)
+    monkeypatch.undo()
+    applied(world, migrating(2))
+    spec = world.api.get("Receipt", "stack-db")["spec"]
+    assert len(pages(world)) == len(spec["pages"]) + len(spec["archives"])
+
+
+def moving(first, second):
+    def step(name, items):
+        each = {"items": [{"name": name, "v": v} for name, v in items.items()], "key": "${item.name}"}
+        return once(name, ref="${item.name} ${item.v}", options={"per": "${item.v}"}, forEach=each)
+
+    return stack("db", step("first", first), step("second", second))
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [({"a": 1, "b": 1}, {}), ({"b": 2}, {"a": 1})],
+        [({}, {"a": 1, "b": 1}), ({}, {"a": 2, "b": 2}), ({"a": 1}, {"b": 2})],
+    ],
+)
+def test_an_item_that_moves_to_another_step_does_not_repeat_an_archived_call(edits):
+    with worlds.World(splits_receipts=True) as world:
+        phases = [applied(world, moving(*lists), 10)["phase"] for lists in edits]
+        assert (phases[-1], world.effects.count("a 1")) == ("Conflict", 1)
+
+
+def test_nor_does_a_step_that_drops_its_per(world):
+    for release in (1, 2):
+        applied(world, migrating(release), 30)
+    without = migrating(1)
+    del without["spec"]["steps"][0]["once"]["per"]
+    assert (applied(world, without, 30)["phase"], len(world.effects.refs)) == ("Conflict", 240)
+
+
+def test_an_operation_archives_nothing():
+    def order(release):
+        charge = once("charge", ref="c${inputs.release}", options={"per": "${inputs.release}"})
+        return operation(
+            "order", charge, once("ship", amount="${steps.charge.typo}"), inputs={"release": release}
+        )
+
+    with worlds.World(splits_receipts=True) as world:
+        for release in (1, 2):
+            applied(world, order(release), 10)
+        receipt = world.receipt(order(2))["spec"]
+        assert ("archives" in receipt, {record["per"] for record in receipt["records"]}) == (
+            False,
+            {"1", "2"},
+        )
