@@ -65,7 +65,7 @@ def test_every_database_counts_each_operation_once_through_kills_cuts_and_lost_r
     outputs = outputs_when_all_succeeded()
     assert counts() == [OPERATIONS] * 4
     assert all(sorted(seen.values()) == list(range(1, OPERATIONS + 1)) for seen in outputs.values())
-    in_doubt = re.findall(r'no answer to a statement that commits.*"step": "(\w+)"', operator.log())
+    in_doubt = re.findall(r'a statement that commits was not confirmed.*"step": "(\w+)"', operator.log())
     assert set(in_doubt) == {"postgres", "pgbouncer", "mariadb"}, "the cuts hit the steps' own commits"
 
     operator.kill()
