@@ -118,6 +118,7 @@ def test_no_twelve_characters_of_any_secret_get_out(seed, caplog):
                 if step["state"] in ("Failed", "InDoubt") and "attempt" in step:
                     world.resolve(owner, step["name"], "retry")
             world.annotate(owner, RECONCILE, str(turn))
+    assert world.billing.requests, "the owner ran"
     shown = repr(gossip.seen) + caplog.text
     runs = {value[at : at + RUN] for value in gossip.secrets for at in range(len(value) - RUN + 1)}
     assert not [shown[at - 200 : at + 50] for run in runs if (at := shown.find(run)) >= 0]
