@@ -73,7 +73,8 @@ class Process:
         """The live process, or None once it has ended."""
         if self._child:
             self._child.poll()
-        with suppress(FileNotFoundError, ProcessLookupError, psutil.NoSuchProcess):
+        # ValueError: another thread is just writing the file.
+        with suppress(FileNotFoundError, ValueError, ProcessLookupError, psutil.NoSuchProcess):
             pid, started = self._pid_file.read_text().split()
             process = psutil.Process(int(pid))
             if _start_tick(process.pid) == started and not _has_ended(process):

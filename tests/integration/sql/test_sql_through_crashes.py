@@ -69,8 +69,9 @@ def test_every_database_counts_each_operation_once_through_kills_cuts_and_lost_r
     assert set(in_doubt) == {"postgres", "pgbouncer", "mariadb"}, "the cuts hit the steps' own commits"
 
     operator.kill()
-    namespace.delete_all("Operation")
-    namespace.delete_all("Receipt")
+    # One by one: on a busy API server, one request for them all outlasts its time limit.
+    for each in [*namespace.list("Operation"), *namespace.list("Receipt")]:
+        namespace.delete(each["kind"], each["metadata"]["name"], wait=False)
     assert namespace.list("Operation") == namespace.list("Receipt") == []
     operator.start()
     for each in operations:
