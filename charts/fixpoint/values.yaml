@@ -15,6 +15,12 @@ crds: true
 # Add Fixpoint's kinds to the built-in view, edit and admin roles.
 userRoles: true
 
+store:
+  # Keep the records in PostgreSQL, whose URL is in this Secret of the release's namespace. Default: in etcd.
+  # The Secret is also mounted at /etc/fixpoint/store, for the certificates that the URL names.
+  secretName: ""
+  key: url
+
 # Part of every idempotency key. Give each cluster that shares a target its own, and never change it.
 keyScope: ""
 # The inbox's public address, for the status of Inboxes. Default: the Service's.

@@ -1,12 +1,14 @@
 """`fixpoint manifests`: the files of manifests/ and crds/, put together as kustomize would."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
 import yaml
 
 from controller.api.base import JsonObject
+from controller.api.problems import Invalid
+from controller.api.secret import check_secret_key, is_name
 from controller.cli.options import NamespaceType
 
 OWN_NAMESPACE = "fixpoint-system"
@@ -21,6 +23,30 @@ def _image(_: click.Context, __: click.Parameter, value: str | None) -> str | No
     return value
 
 
+def _secret(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not is_name(value):
+        # Not quoted, since it may be the URL itself.
+        raise click.BadParameter("give the name of a Secret that holds the store's URL")
+    return value
+
+
+def _secret_key(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    try:
+        if value is not None:
+            check_secret_key(value)
+    except Invalid as error:
+        raise click.BadParameter(error.reason) from None
+    return value
+
+
+def _arguments(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    if any(value.partition("=")[0] == "--store" for value in values):
+        raise click.BadParameter(
+            "--store would show its password to whoever can read Pods; use --store-secret"
+        )
+    return values
+
+
 @click.command()
 @click.option("--image", metavar="NAME", callback=_image, help="The operator's image, from `make image`.")
 @click.option(
@@ -32,10 +58,18 @@ def _image(_: click.Context, __: click.Parameter, value: str | None) -> str | No
     help="Watch only --namespace, and print nothing cluster-wide. The namespace and the CRDs must exist.",
 )
 @click.option(
+    "--store-secret",
+    metavar="NAME",
+    callback=_secret,
+    help="Keep the records in PostgreSQL, whose URL is in this Secret of the operator's namespace.",
+)
+@click.option("--store-secret-key", metavar="KEY", callback=_secret_key, help="The URL's key. Default: url.")
+@click.option(
     "--arg",
     "arguments",
     metavar="OPTION",
     multiple=True,
+    callback=_arguments,
     help="One more option for `fixpoint run`, as in --arg=--key-scope=prod. Repeatable.",
 )
 @click.option("--crds-only", is_flag=True, help="Print only the CRDs and their admission policy.")
@@ -44,13 +78,17 @@ def manifests(
     image: str | None,
     namespace: str | None,
     single_namespace: bool,
+    store_secret: str | None,
+    store_secret_key: str | None,
     arguments: tuple[str, ...],
     crds_only: bool,
     no_crds: bool,
 ) -> None:
     """Print the CRDs and install manifests, for `kubectl apply -f -`."""
+    if store_secret_key and not store_secret:
+        raise click.UsageError("--store-secret-key needs --store-secret")
     if crds_only:
-        if image or namespace or single_namespace or arguments or no_crds:
+        if image or namespace or single_namespace or store_secret or arguments or no_crds:
             raise click.UsageError("--crds-only takes no other option")
         _print(list(_read("crds")))
         return
@@ -60,7 +98,9 @@ def manifests(
     objects = _for_one_namespace() if single_namespace else list(_read("manifests"))
     for each in objects:
         _move(each, namespace or OWN_NAMESPACE)
-    operator = _container(objects)
+    if store_secret:
+        _add_store(_pod(objects), store_secret, store_secret_key)
+    (operator,) = _pod(objects)["containers"]
     operator["args"] += arguments
     operator["image"] = image or operator["image"]
     _print([each for each in objects if not (no_crds and each["kind"] in _API)])
@@ -93,7 +133,7 @@ def _for_one_namespace() -> list[JsonObject]:
         each["kind"] = each["kind"].removeprefix("Cluster")
         if "roleRef" in each:
             each["roleRef"]["kind"] = "Role"
-    _container(objects)["args"].append("--namespace=$(POD_NAMESPACE)")
+    _pod(objects)["containers"][0]["args"].append("--namespace=$(POD_NAMESPACE)")
     return objects
 
 
@@ -111,10 +151,22 @@ def _move(body: JsonObject, namespace: str) -> None:
         body["spec"]["rules"][0]["subjects"][0]["serviceAccount"]["namespace"] = namespace
 
 
-def _container(objects: list[JsonObject]) -> JsonObject:
+def _add_store(pod: JsonObject, secret: str, key: str | None) -> None:
+    patch = _pod(_read("manifests/store/deployment.yaml"))
+    (operator,), (added,) = pod["containers"], patch["containers"]
+    patch["volumes"][0]["secret"]["secretName"] = secret
+    url = added["env"][0]["valueFrom"]["secretKeyRef"]
+    url.update(name=secret, key=key or url["key"])
+    pod["securityContext"] |= patch["securityContext"]
+    pod["volumes"] = patch["volumes"] + pod["volumes"]
+    for field in ("env", "volumeMounts"):
+        operator[field] = added[field] + operator[field]
+
+
+def _pod(objects: Iterable[JsonObject]) -> JsonObject:
     deployment = next(each for each in objects if each["kind"] == "Deployment")
-    container: JsonObject = deployment["spec"]["template"]["spec"]["containers"][0]
-    return container
+    pod: JsonObject = deployment["spec"]["template"]["spec"]
+    return pod
 
 
 class _Dumper(yaml.CSafeDumper):

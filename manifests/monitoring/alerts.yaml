@@ -20,7 +20,7 @@ spec:
           for: 3m
           labels: {severity: critical}
           annotations:
-            summary: No replica of {{ $labels.job }} holds the Lease, so nothing is reconciled.
+            summary: No replica of {{ $labels.job }} holds the Lease, so no Stack or Operation is reconciled.
             description: The operator's log says why it cannot use the Lease.
         - alert: FixpointPassesCrash
           # The second half sees the first crash, when the series has no earlier sample to rise from.
@@ -35,14 +35,19 @@ spec:
             summary: A pass of {{ $labels.job }} ended in an unexpected error.
             description: The operator's log has the owner and the traceback. Please report it.
         - alert: FixpointApiErrors
+          # Rows are counted apart, or their number would hide the failures of Stacks and Operations.
           expr: |-
-            sum by (job) (rate(fixpoint_reconciles_total{result="api_error"}[10m]))
-            / sum by (job) (rate(fixpoint_reconciles_total[10m])) > 0.2
+            sum by (job) (rate(fixpoint_reconciles_total{kind!="Row", result="api_error"}[10m]))
+            / sum by (job) (rate(fixpoint_reconciles_total{kind!="Row"}[10m])) > 0.2
+            or
+            sum by (job) (rate(fixpoint_reconciles_total{kind="Row", result="api_error"}[10m]))
+            / sum by (job) (rate(fixpoint_reconciles_total{kind="Row"}[10m])) > 0.2
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: The API server fails {{ $value | humanizePercentage }} of the passes of {{ $labels.job }}.
-            description: The operator's log names the request. Check the API server, quotas and RBAC.
+            summary: >-
+              The API server or the store fails {{ $value | humanizePercentage }} of the passes of {{ $labels.job }}.
+            description: The operator's log names the request. Check the API server, quotas, RBAC and any store.
         - alert: FixpointFallsBehind
           expr: |-
             histogram_quantile(0.9,
@@ -98,3 +103,68 @@ spec:
           annotations:
             summary: Something in {{ $labels.namespace }} keeps changing what a Stack declares.
             description: The operator's log names the step. Stop the other writer, or leave the field to it.
+
+    # Silent without a store.
+    - name: fixpoint-store
+      rules:
+        - alert: FixpointStoreDown
+          expr: min by (job, instance) (fixpoint_store_up) == 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: Replica {{ $labels.instance }} cannot use the store, so it sends and acknowledges nothing.
+            description: Its log says why. Check PostgreSQL, and the URL in the store's Secret.
+        - alert: FixpointStoreErrors
+          expr: |-
+            sum by (job) (rate(fixpoint_store_errors_total[10m]))
+            / sum by (job) (rate(fixpoint_store_request_duration_seconds_count[10m])) > 0.05
+            and on (job) max by (job) (fixpoint_store_up) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The store fails {{ $value | humanizePercentage }} of the requests of {{ $labels.job }}.
+            description: The operator's log has the errors. Check PostgreSQL's disk and its limit on connections.
+        - alert: FixpointStoreSlow
+          expr: |-
+            histogram_quantile(0.9,
+              sum by (job, le) (rate(fixpoint_store_request_duration_seconds_bucket[10m]))) > 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: A tenth of the requests of {{ $labels.job }} to the store take {{ $value | humanizeDuration }} or more.
+            description: Check PostgreSQL's disk, locks and synchronous replicas, and the operator's CPU.
+        - alert: FixpointInboxFallsBehind
+          expr: max by (namespace, inbox) (fixpoint_inbox_lag_seconds) > 60
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              A message of Inbox {{ $labels.namespace }}/{{ $labels.inbox }} has been due for
+              {{ $value | humanizeDuration }}, and no replica has taken it.
+            description: Add replicas, or give them more CPU.
+        - alert: FixpointLanesWait
+          # Age alone is no trouble, since a step may wait for days.
+          expr: |-
+            max by (namespace, inbox) (fixpoint_inbox_oldest_pending_seconds) > 3600
+            and max by (namespace, inbox) (fixpoint_inbox_lanes_waiting) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              Messages of Inbox {{ $labels.namespace }}/{{ $labels.inbox }} wait behind others, and its oldest
+              has been unfinished for {{ $value | humanizeDuration }}.
+            description: >-
+              `kubectl get operations.fixpoint.dev -n {{ $labels.namespace }} -L fixpoint.dev/inbox`
+              lists those that need a person. If there is none, a step waits or a target is failing.
+        - alert: FixpointInboxOverflows
+          # FixpointStepInDoubt and FixpointOwnerStalled see only the messages that have an Operation.
+          expr: max by (namespace, inbox) (fixpoint_inbox_hidden) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: >-
+              {{ $value }} messages of Inbox {{ $labels.namespace }}/{{ $labels.inbox }} need a person but have no
+              Operation yet. Some may be in doubt.
+            description: >-
+              They appear as you resolve those that
+              `kubectl get operations.fixpoint.dev -n {{ $labels.namespace }} -L fixpoint.dev/inbox` lists.

@@ -13,9 +13,10 @@ rules:
   - apiGroups: [fixpoint.dev]
     resources: [operations, receipts]
     verbs: [get, list, watch, create, patch, delete]
+  # With a store, patch answers `fixpoint inbox get` in an annotation.
   - apiGroups: [fixpoint.dev]
     resources: [inboxes]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [fixpoint.dev]
     resources: [stacks/status, operations/status, inboxes/status]
     verbs: [patch]

@@ -18,6 +18,25 @@
   {{- $_ := set $template.spec "volumes" (concat $template.spec.volumes .) }}
 {{- end }}
 
+{{- /* `helm upgrade --reuse-values` from an earlier release has no `store`, or only a part of it. */}}
+{{- with (.Values.store).secretName }}
+  {{- $patch := ($.Files.Get "files/manifests/store/deployment.yaml" | fromYaml).spec.template.spec }}
+  {{- $added := first $patch.containers }}
+  {{- $_ := set (first $patch.volumes).secret "secretName" . }}
+  {{- $url := (first $added.env).valueFrom.secretKeyRef }}
+  {{- $_ := set $url "name" . }}
+  {{- $_ := set $url "key" ($.Values.store.key | default $url.key) }}
+  {{- $_ := merge $template.spec.securityContext $patch.securityContext }}
+  {{- $_ := set $template.spec "volumes" (concat $patch.volumes $template.spec.volumes) }}
+  {{- $_ := set $container "env" (concat $added.env $container.env) }}
+  {{- $_ := set $container "volumeMounts" (concat $added.volumeMounts $container.volumeMounts) }}
+{{- end }}
+{{- range .Values.extraArgs }}
+  {{- if regexMatch "^--store(=|$)" . }}
+    {{- fail "--store in extraArgs would show its password to whoever can read Pods; use store.secretName" }}
+  {{- end }}
+{{- end }}
+
 {{- $args := $container.args }}
 {{- if .Values.singleNamespace }}
   {{- $args = append $args "--namespace=$(POD_NAMESPACE)" }}

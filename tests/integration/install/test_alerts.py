@@ -44,11 +44,42 @@ TROUBLE = {
     "FixpointTargetFailing": {'fixpoint_calls_total{outcome="Unknown"}': FAST},
     "FixpointDriftKeepsReturning": {"fixpoint_drift_repaired_total": RISING},
 }
+HEALTHY_STORE = HEALTHY | {
+    'fixpoint_store_up{instance="a"}': ONE,
+    'fixpoint_store_up{instance="b"}': "1x177 0 1x2",
+    "fixpoint_store_errors_total": RISING,
+    "fixpoint_store_request_duration_seconds_count": FAST,
+    'fixpoint_store_request_duration_seconds_bucket{le="1"}': "0+95x180",
+    'fixpoint_store_request_duration_seconds_bucket{le="10"}': FAST,
+    'fixpoint_store_request_duration_seconds_bucket{le="+Inf"}': FAST,
+    'fixpoint_reconciles_total{kind="Row", result="ok"}': "0+10000x180",
+    'fixpoint_reconciles_total{kind="Row", result="api_error"}': FAST,
+    'fixpoint_inbox_lag_seconds{inbox="busy"}': "1x174 300x5",
+    'fixpoint_inbox_oldest_pending_seconds{inbox="busy"}': "30x180",
+    'fixpoint_inbox_lanes_waiting{inbox="busy"}': "100x180",
+    'fixpoint_inbox_hidden{inbox="busy"}': ZERO,
+    'fixpoint_inbox_oldest_pending_seconds{inbox="waits"}': "0+60x180",
+    'fixpoint_inbox_lanes_waiting{inbox="waits"}': ZERO,
+}
+STORE_TROUBLE = {
+    # Its errors raise no second alert.
+    "FixpointStoreDown": {
+        'fixpoint_store_up{instance="a"}': ZERO,
+        'fixpoint_store_up{instance="b"}': ZERO,
+        "fixpoint_store_errors_total": FAST,
+    },
+    "FixpointStoreErrors": {"fixpoint_store_errors_total": "0+10x180"},
+    "FixpointStoreSlow": {'fixpoint_store_request_duration_seconds_bucket{le="1"}': "0+50x180"},
+    "FixpointInboxFallsBehind": {'fixpoint_inbox_lag_seconds{inbox="busy"}': RISING},
+    "FixpointLanesWait": {'fixpoint_inbox_lanes_waiting{inbox="waits"}': ONE},
+    "FixpointInboxOverflows": {'fixpoint_inbox_hidden{inbox="busy"}': ONE},
+    "FixpointApiErrors": {'fixpoint_reconciles_total{kind="Row", result="api_error"}': "0+5000x180"},
+}
 
 
 def scenario(name, series, firing):
     expected = [{"labels": f'{{alertname="{alert}"}}', "value": 1} for alert in firing]
-    query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+    query = 'group by (alertname) (ALERTS{alertstate="firing"})'
     return {
         "name": name,
         "interval": "1m",
@@ -58,9 +89,16 @@ def scenario(name, series, firing):
 
 
 def test_each_alert_fires_on_its_own_trouble_and_none_on_a_healthy_day(tmp_path):
-    assert {rule["alert"] for group in RULES["groups"] for rule in group["rules"]} == TROUBLE.keys()
-    tests = [scenario(alert, HEALTHY | series, [alert]) for alert, series in TROUBLE.items()]
-    suite = {"rule_files": ["rules.yaml"], "tests": [scenario("healthy", HEALTHY, []), *tests]}
+    alerts = {rule["alert"] for group in RULES["groups"] for rule in group["rules"]}
+    assert alerts == TROUBLE.keys() | STORE_TROUBLE.keys()
+    tests = [scenario("healthy on etcd", HEALTHY, []), scenario("healthy on a store", HEALTHY_STORE, [])]
+    for where, healthy, troubles in [
+        ("etcd", HEALTHY, TROUBLE),
+        ("a store", HEALTHY_STORE, TROUBLE),
+        ("a store", HEALTHY_STORE, STORE_TROUBLE),
+    ]:
+        tests += [scenario(f"{name} on {where}", healthy | each, [name]) for name, each in troubles.items()]
+    suite = {"rule_files": ["rules.yaml"], "tests": tests}
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(RULES))
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump(suite))
     assert "SUCCESS" in output_of(program("promtool"), "test", "rules", "tests.yaml", cwd=tmp_path)

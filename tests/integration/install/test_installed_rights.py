@@ -41,7 +41,8 @@ def test_the_operator_may_watch_every_namespace(cluster, home):
         f"create rolebindings.{RBAC}",
         "create stacks.fixpoint.dev",
         "delete stacks.fixpoint.dev",
-        "patch inboxes.fixpoint.dev",
+        "create inboxes.fixpoint.dev",
+        "delete inboxes.fixpoint.dev",
         "patch customresourcedefinitions.apiextensions.k8s.io",
         "patch leases.coordination.k8s.io another",
     ],
@@ -54,6 +55,13 @@ def test_the_operator_holds_a_lease_only_at_home(cluster, home):
     right = "patch leases.coordination.k8s.io fixpoint"
     assert may(cluster, OPERATOR, right, home.name)
     assert not may(cluster, OPERATOR, right, "kube-system")
+
+
+def test_the_operator_may_show_what_a_store_holds(cluster, home):
+    assert may(cluster, OPERATOR, "patch inboxes.fixpoint.dev")
+    for verb in ("create", "get", "patch", "delete"):
+        assert may(cluster, OPERATOR, f"{verb} operations.fixpoint.dev")
+        assert may(cluster, OPERATOR, f"{verb} receipts.fixpoint.dev")
 
 
 def test_a_single_namespace_operator_has_no_right_elsewhere(cluster, namespace):
@@ -93,10 +101,11 @@ def test_view_edit_and_admin_get_their_share(cluster, home, namespace):
     assert who_may("create receipts.fixpoint.dev") == who_may("delete receipts.fixpoint.dev") == []
 
 
-@pytest.mark.parametrize("owner", ["Deployment/fixpoint", "Job/release-gate"])
+@pytest.mark.parametrize("owner", ["Deployment/fixpoint", "Job/release-gate", "with a store"])
 def test_the_restricted_profile_admits_the_pods(cluster, home, owner):
     objects = by_name(example("release-gate.yaml")) | {
-        "Deployment/fixpoint": home.get("Deployment", "fixpoint")
+        "Deployment/fixpoint": home.get("Deployment", "fixpoint"),
+        "with a store": printed("--single-namespace", "-n", "a", "--store-secret=db")["Deployment/fixpoint"],
     }
     spec = objects[owner]["spec"]["template"]["spec"]
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": spec}

@@ -66,6 +66,41 @@ def test_another_namespace_and_image_reach_every_object(tmp_path):
     assert charted("ops", image={"repository": "team/fixpoint", "tag": "v7"}) == built
 
 
+def on_store(folder, base, **fields):
+    return overlay(
+        folder, base, components=[os.path.relpath(REPOSITORY / "manifests/store", folder)], **fields
+    )
+
+
+def test_the_three_installs_with_a_store_agree(tmp_path):
+    built = on_store(tmp_path, "manifests/single-namespace", namespace="a")
+    assert printed("--single-namespace", "-n", "a", "--store-secret", "fixpoint-store") == built
+    assert charted("a", singleNamespace=True, store={"secretName": "fixpoint-store"}) == built
+
+
+@pytest.mark.slow
+def test_a_generated_secret_reaches_the_default_install(tmp_path):
+    generated = [{"name": "fixpoint-store", "literals": ["url=postgresql://a:b@db/c"]}]
+    built = on_store(tmp_path, "manifests", namespace="fixpoint-system", secretGenerator=generated)
+    (hashed,) = [name for name in built if name.startswith("Secret/fixpoint-store-")]
+    name = built.pop(hashed)["metadata"]["name"]
+    assert printed("--store-secret", name) == built
+
+
+def test_the_stores_url_is_a_required_variable_and_its_files_suit_libpq():
+    pod = pod_of(printed("--no-crds", "--store-secret=db-app", "--store-secret-key=uri"))["spec"]
+    assert pod_of(charted("a", crds=False, store={"secretName": "db-app", "key": "uri"}))["spec"] == pod
+    (container,), (volume, _) = pod["containers"], pod["volumes"]
+    source = {"secretKeyRef": {"name": "db-app", "key": "uri"}}
+    assert {"name": "FIXPOINT_STORE", "valueFrom": source} in container["env"]
+    assert "store" not in " ".join(container["args"]).lower()
+    mount = {"name": volume["name"], "mountPath": "/etc/fixpoint/store", "readOnly": True}
+    assert mount in container["volumeMounts"]
+    # libpq takes a key that root owns if only its group can read it too.
+    assert volume["secret"] == {"secretName": "db-app", "defaultMode": 0o440}
+    assert f":{pod['securityContext']['fsGroup']}\n" in (REPOSITORY / "Dockerfile").read_text()
+
+
 def test_the_chart_renders_the_same_monitoring():
     objects = charted("fixpoint-system", crds=False, monitoring={"enabled": True})
     built = kustomized("manifests/monitoring")
@@ -127,9 +162,17 @@ def test_every_chart_value_takes_effect(namespace):
     assert namespace.create(objects["Deployment/fixpoint"])["spec"]["replicas"] == 3
 
 
-def test_a_misspelt_chart_value_is_refused():
-    with pytest.raises(RuntimeError, match="keyscope"):
-        charted("ops", keyscope="prod")
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"keyscope": "prod"}, "keyscope"),
+        ({"store": {"secret": "db"}}, "secret"),
+        ({"extraArgs": ["--store=postgresql://a:b@db/c"]}, "use store.secretName"),
+    ],
+)
+def test_a_bad_chart_value_is_refused(values, complaint):
+    with pytest.raises(RuntimeError, match=complaint):
+        charted("ops", **values)
 
 
 def test_crds_can_be_printed_alone_or_left_out(base):
@@ -163,12 +206,20 @@ def test_a_namespace_that_kubectl_could_take_for_a_number_or_a_boolean_is_quoted
         (["--crds-only", "--no-crds"], "takes no other option"),
         (["--namespace", "Team A"], "not the name of a namespace"),
         (["--image", ""], "not the name of an image"),
+        (["--store-secret", ""], "name of a Secret"),
+        (["--store-secret", "postgresql://a:hunter2@db/c"], "name of a Secret"),
+        (["--store-secret", "db", "--store-secret-key", ""], "not a valid Secret key"),
+        (["--store-secret-key", "uri"], "needs --store-secret"),
+        (["--crds-only", "--store-secret", "db"], "takes no other option"),
+        (["--arg=--store=postgresql://a:hunter2@db/c"], "use --store-secret"),
+        (["--arg=--store", "--arg=postgresql://a:hunter2@db/c"], "use --store-secret"),
     ],
 )
 def test_bad_options_print_no_manifests(options, complaint):
     result = CliRunner().invoke(main, ["manifests", *options])
     assert (result.exit_code, result.stdout) == (2, "")
     assert complaint in result.stderr
+    assert "hunter2" not in result.stderr
 
 
 def test_the_image_tag_and_the_chart_carry_the_packages_version(base):
