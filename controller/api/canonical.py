@@ -4,6 +4,8 @@ import hashlib
 import json
 import re
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from controller.api.base import Json
 
 _SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False)
@@ -43,7 +45,10 @@ def digest(value: Json) -> str:
 
 def size_of(value: Json) -> int:
     """Bytes that the value takes as JSON in UTF-8."""
-    return len(_COMPACT.encode(value).encode(errors="replace"))
+    try:
+        return len(to_json(value))
+    except PydanticSerializationError:  # half of a surrogate pair, or very deep nesting
+        return len(_COMPACT.encode(value).encode(errors="replace"))
 
 
 def nests_deeper(value: Json, levels: int) -> bool:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from controller.api.base import Json
+from controller.api.call_timer import untimed
 from controller.api.canonical import nests_deeper
 from controller.api.limits import KIB, MAX_JSON_CONTAINERS, MAX_JSON_VALUES, MAX_NESTING
 
@@ -53,4 +54,5 @@ async def in_turn(decode: Callable[[], T], size: int) -> T:
     """Decode a body of this many bytes, off the event loop if it is large."""
     if size <= _DECODED_AT_ONCE:
         return decode()
-    return await asyncio.get_running_loop().run_in_executor(_decoder, decode)
+    with untimed():
+        return await asyncio.get_running_loop().run_in_executor(_decoder, decode)

@@ -15,7 +15,7 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from controller.api.budget import ANSWERS
-from controller.api.call_timer import timed, untimed
+from controller.api.call_timer import timed
 from controller.api.spool import Spool
 from controller.connections.http_response import (
     ReadAs,
@@ -239,9 +239,8 @@ async def _receive(
         with Spool(ANSWERS.current) as spool:
             async with timed(until - asyncio.get_running_loop().time(), may_pause=True):
                 await read_content(raw, spool)
-            with untimed():
-                await spool.make_room(claim)
-                body, text, unreadable = await decode(spool, raw.content_type, raw.charset, read_as)
+            await spool.make_room(claim)
+            body, text, unreadable = await decode(spool, raw.content_type, raw.charset, read_as)
     except (Unreadable, TimeoutError) as error:
         raw.close()
         body, text, unreadable = None, "", str(error) or "it did not arrive in time"

@@ -81,6 +81,10 @@ class _Encoded(NamedTuple):
     wire: JsonObject
     size: int
 
+    @classmethod
+    def of(cls, record: Record) -> "_Encoded":
+        return cls(wire := record.wire(), size_of(wire))
+
 
 class StagedWrite(NamedTuple):
     """All that was staged at one moment."""
@@ -97,7 +101,7 @@ class Journal:
         # Nobody has looked. If there is a Receipt after all, the first write raises Stale.
         self.is_presumed_absent = False
         spec = self._parse(receipt) if receipt else self._blank(started_at)
-        self.header = spec.replace(records=[])
+        self.header = spec.replace(records=[]) if spec.records else spec
         self._records = {record.step_id: record for record in spec.records}
         self._encoded: dict[StepId, _Encoded] = {}
         self._needed: dict[StepId, Set[Named]] = {}
@@ -156,8 +160,8 @@ class Journal:
             self.touch()
 
     def amend(self, **changes: Any) -> None:
-        if (header := self.header.replace(**changes)) != self.header:
-            self.header = header
+        if any(getattr(self.header, name) != value for name, value in changes.items()):
+            self.header = self.header.replace(**changes)
             self.touch()
 
     def amend_with_next_write(self, **changes: Any) -> None:
@@ -233,8 +237,7 @@ class Journal:
 
     def _encode(self) -> list[_Encoded]:
         for step_id in self._records.keys() - self._encoded.keys():
-            wire = self._records[step_id].wire()
-            self._encoded[step_id] = _Encoded(wire, size_of(wire))
+            self._encoded[step_id] = _Encoded.of(self._records[step_id])
         return [self._encoded[step_id] for step_id in self._records]
 
     def _header_bytes(self) -> int:
@@ -247,8 +250,18 @@ class Journal:
         return MAX_RECEIPT_BYTES - taken
 
     def check_room_for(self, record: Record) -> None:
+        self._encoded_if_room(record)
+
+    def put_if_room(self, record: Record) -> None:
+        """`check_room_for` and `put`, for a record that has changed."""
+        encoded = self._encoded_if_room(record)
+        self.put(record)
+        self._encoded[record.step_id] = encoded
+
+    def _encoded_if_room(self, record: Record) -> _Encoded:
         free = self.free_bytes + (self._encoded[record.step_id].size if record.step_id in self else 0)
-        self._check_room(size_of(record.wire()), free)
+        self._check_room((encoded := _Encoded.of(record)).size, free)
+        return encoded
 
     def check_room_for_new(self, verb: str, step_ids: Sequence[StepId]) -> None:
         self._check_room(len(step_ids) * _RECORD_BYTES[verb] + size_of(step_ids), self.free_bytes)

@@ -1,7 +1,7 @@
 """Slips that parse and evaluate, but not to what was meant. They are found in the steps as stored."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ _BEFORE_PASSWORD = re.compile(r"://[^/?#@\s]*\Z")
 _AFTER_PASSWORD = re.compile(r"[^/?#@\s]*@")
 
 
-class _Undeclared(NamedTuple):
+class Undeclared(NamedTuple):
     step: str
     output: str | int
     is_guarded: bool
@@ -66,7 +66,7 @@ def _why_undeclared(step: JsonObject, output: str | int) -> str:
     return lacks + (hint or f"; add it to that step, as in outputs: {{{output}: ${{result.{output}}}}}")
 
 
-def _undeclared_in(user: Json, path: FieldPath, steps: dict[str, JsonObject]) -> list[_Undeclared]:
+def _undeclared_in(user: Json, path: FieldPath, steps: dict[str, JsonObject]) -> list[Undeclared]:
     uses: list[tuple[StepUse, Placeholder, FieldPath]] = [
         (use, part, where)
         for text, where in _strings(user, path)
@@ -83,26 +83,25 @@ def _undeclared_in(user: Json, path: FieldPath, steps: dict[str, JsonObject]) ->
         output = use.keys[depth] if len(use.keys) > depth else None
         if step and output is not None and (why := _why_undeclared(step, output)):
             problem = placeholder.problem(why).under(*where)
-            found.append(_Undeclared(step["name"], output, depth >= use.guarded_from, problem))
+            found.append(Undeclared(step["name"], output, depth >= use.guarded_from, problem))
     # One test, as in `when`, guards every use in the step.
     guarded = {each[:2] for each in found if each.is_guarded}
     return [each._replace(is_guarded=each[:2] in guarded) for each in found]
 
 
-def _undeclared(steps: list[JsonObject], outputs: Json) -> list[_Undeclared]:
+def undeclared_outputs(steps: list[JsonObject], outputs: Json) -> list[Undeclared]:
+    """The uses, in the steps and in the owner's `outputs`, of an output that its step does not declare."""
     by_name = {step["name"]: step for step in steps}
     return [each for user, path in _users(steps, outputs) for each in _undeclared_in(user, path, by_name)]
 
 
 def check_outputs_exist(
-    steps: list[JsonObject],
-    outputs: Json,
-    is_recorded: Callable[[str, str], bool] = lambda step, output: False,
+    undeclared: Iterable[Undeclared], is_recorded: Callable[[str, str], bool] = lambda step, output: False
 ) -> None:
     """A step may have an output that it does not declare: from `resolve --output`, or from before an edit."""
-    for each in _undeclared(steps, outputs):
+    for each in undeclared:
         if not (each.is_guarded or is_recorded(each.step, str(each.output))):
-            raise each.problem
+            raise each.problem.under()  # a copy, as these are remembered
 
 
 def _is_ours(variable: str, key: str | None, spec: JsonObject, user: Json) -> bool:
@@ -160,5 +159,5 @@ def warnings_for(spec: JsonObject) -> list[Invalid]:
     return [
         *(warning for user, path in users for warning in _lookalikes(user, path, spec)),
         *_unencoded_secrets({name: part for name, part in spec.items() if name != "inputs"}, ()),
-        *(each.problem for each in _undeclared(steps, outputs) if each.is_guarded),
+        *(each.problem for each in undeclared_outputs(steps, outputs) if each.is_guarded),
     ]

@@ -2,15 +2,21 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 
+from cachetools import LRUCache, cached
+
 from controller.api.base import Json
+from controller.api.limits import KIB
 from controller.expressions import secret_text
 from controller.expressions.fragments import FRAGMENT, AnyFragment, WholeBlocks
 from controller.expressions.secret_text import SHORTEST_ANYWHERE, SHORTEST_LEAK, spellings_of
 
 REDACTED = "[redacted]"
+
+# What is worked out from a secret takes about a thousand times its length.
+_MOST_SHARED_CHARACTERS = 4 * KIB
 
 _TOKEN_LIKE = re.compile(
     rf"(?<![\w+=-])(?!\d{{4}}-\d\d-)(?=[\w+=-]*(?:\d|[a-z][A-Z]|[A-Z]{{2}}[a-z]))(?=[\w+=-]*[A-Za-z])"
@@ -44,6 +50,74 @@ def _scalars(value: Json) -> Iterator[Json]:
             yield value
 
 
+class _Spellings:
+    """All that some secrets can be recognised by."""
+
+    def __init__(self, secrets: Sequence[str], is_probed: bool) -> None:
+        self.learned: list[str] = []
+        self.secrets: set[str] = set()
+        self.forms: set[str] = set()
+        self.telling_forms: set[str] = set()
+        self.fragments = WholeBlocks() if is_probed else AnyFragment()
+        self.learn(secrets)
+
+    def learn(self, secrets: Sequence[str]) -> None:
+        forms: set[str] = set()
+        for secret in secrets:
+            for part in secret_text.parts_of(secret) - self.secrets:
+                self.secrets.add(part)
+                length = len(part.strip())
+                spellings = spellings_of(part) if length >= SHORTEST_ANYWHERE else set()
+                forms |= spellings
+                if length >= SHORTEST_LEAK:
+                    self.telling_forms |= spellings
+            forms.update(*map(spellings_of, secret_text.possible_parts_of(secret)))
+        self.fragments.learn(secrets, self.secrets, forms - self.forms)
+        self.forms |= forms
+        self.learned += secrets
+
+    def is_leak(self, scalar: Json) -> bool:
+        if isinstance(scalar, bool) or scalar is None:
+            return False
+        text = str(scalar)
+        if not isinstance(scalar, str) and len(text) < SHORTEST_ANYWHERE:
+            return False
+        return text.strip() in self.secrets or any(map(text.__contains__, self.telling_forms))
+
+
+@cached(LRUCache(_MOST_SHARED_CHARACTERS, getsizeof=lambda shared: 1 + sum(map(len, shared.learned))))
+def _shared_spellings(secrets: tuple[str, ...], is_probed: bool) -> _Spellings:
+    """They must learn no more."""
+    return _Spellings(secrets, is_probed)
+
+
+class _Secrets:
+    """Their spellings are worked out on first use, and shared with others that have just the same secrets."""
+
+    def __init__(self, is_probed: bool) -> None:
+        self._is_probed = is_probed
+        self._added: set[str] = set()
+        self._unread: list[str] = []
+        self._spellings: _Spellings | None = None
+        self._is_shared = True
+
+    def add(self, secret: str) -> None:
+        if secret not in self._added:
+            self._added.add(secret)
+            self._unread.append(secret)
+
+    @property
+    def spellings(self) -> _Spellings:
+        if self._spellings is None:
+            self._spellings = _shared_spellings(tuple(self._unread), self._is_probed)
+        elif self._unread:
+            if self._is_shared:
+                self._spellings, self._is_shared = _Spellings(self._spellings.learned, self._is_probed), False
+            self._spellings.learn(self._unread)
+        self._unread.clear()
+        return self._spellings
+
+
 class Redactor:
     def __init__(self, public: Callable[[], str] = str, is_probed: bool = False) -> None:
         """`public` gives text that anyone may read, such as the spec.
@@ -51,13 +125,7 @@ class Redactor:
         `is_probed` says that someone who may not know the secrets can choose text and see what is hidden.
         """
         self._public = public
-        # Most passes have nothing to redact, so the spellings are worked out on first use.
-        self._unread: list[str] = []
-        self._added: set[str] = set()
-        self._secrets: set[str] = set()
-        self._forms: set[str] = set()
-        self._telling_forms: set[str] = set()
-        self._fragments = WholeBlocks() if is_probed else AnyFragment()
+        self._secrets = _Secrets(is_probed)
         self._forgotten: dict[tuple[int, str], set[str]] = {}  # marks, by length and key
         self._also_told: Redactor | None = None
 
@@ -70,17 +138,14 @@ class Redactor:
     def add(self, secret: str) -> None:
         if self._also_told:
             self._also_told.add(secret)
-        if secret not in self._added:
-            self._added.add(secret)
-            self._unread.append(secret)
+        self._secrets.add(secret)
 
     def add_forgotten(self, mark: str, key: str) -> None:
         """A value that has been replaced, and of which only a mark is left."""
         self._forgotten.setdefault((int(mark.partition(":")[0]), key), set()).add(mark)
 
     def redact(self, text: str) -> str:
-        self._read()
-        if text.strip() in self._secrets:
+        if text.strip() in self._secrets.spellings.secrets:
             return REDACTED
         kept: list[str] = []
         position = 0
@@ -92,10 +157,11 @@ class Redactor:
         return "".join(kept) + text[position:]
 
     def _spans_of_known(self, text: str) -> Iterator[tuple[int, int]]:
-        for form in (REDACTED, *self._forms):
+        known = self._secrets.spellings
+        for form in (REDACTED, *known.forms):
             yield from _occurrences(text, form)
-        yield from self._fragments.spans_in(text)
-        for secret in self._secrets:
+        yield from known.fragments.spans_in(text)
+        for secret in known.secrets:
             if len(secret) < SHORTEST_ANYWHERE:
                 as_value = rf"""(?:["'=]|Bearer |:(?={re.escape(secret)}@))({re.escape(secret)})(?!\w)"""
                 yield from (match.span(1) for match in re.finditer(as_value, text))
@@ -129,8 +195,8 @@ class Redactor:
 
     def leaks(self, value: Json) -> bool:
         """Whether anything in the value equals a secret, or contains one that is not short."""
-        self._read()
-        return bool(self._secrets) and any(self._is_leak(scalar) for scalar in _scalars(value))
+        known = self._secrets.spellings
+        return bool(known.secrets) and any(map(known.is_leak, _scalars(value)))
 
     def leaks_part(self, value: Json, public: str = "") -> bool:
         """Whether it holds a secret, or a long part of one that is not public anyway."""
@@ -139,30 +205,5 @@ class Redactor:
         text = "\0".join(each for each in _scalars(value) if isinstance(each, str))
         if any(end - start >= SHORTEST_LEAK for start, end in self._spans_of_marked(text)):
             return True
-        found = self._fragments.private_runs_in(text)
+        found = self._secrets.spellings.fragments.private_runs_in(text)
         return any(run not in public and run not in self._public() for run in found)
-
-    def _is_leak(self, scalar: Json) -> bool:
-        if isinstance(scalar, bool) or scalar is None:
-            return False
-        text = str(scalar)
-        if not isinstance(scalar, str) and len(text) < SHORTEST_ANYWHERE:
-            return False
-        return text.strip() in self._secrets or any(form in text for form in self._telling_forms)
-
-    def _read(self) -> None:
-        if not self._unread:
-            return
-        forms: set[str] = set()
-        for secret in self._unread:
-            for part in secret_text.parts_of(secret) - self._secrets:
-                self._secrets.add(part)
-                length = len(part.strip())
-                spellings = spellings_of(part) if length >= SHORTEST_ANYWHERE else set()
-                forms |= spellings
-                if length >= SHORTEST_LEAK:
-                    self._telling_forms |= spellings
-            forms.update(*map(spellings_of, secret_text.possible_parts_of(secret)))
-        self._fragments.learn(self._unread, self._secrets, forms - self._forms)
-        self._forms |= forms
-        self._unread.clear()

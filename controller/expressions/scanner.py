@@ -3,7 +3,7 @@
 import re
 from collections.abc import Set
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from controller.api.limits import KIB
@@ -21,7 +21,7 @@ _LONGEST_QUOTE = 120
 _OPENING = re.compile(r"\$?\$\{")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Placeholder:
     """One `${...}`."""
 
@@ -29,15 +29,15 @@ class Placeholder:
     content: Form
     wrapper: Literal["ident", "literal"] | None = None
 
-    @property
+    @cached_property
     def expressions(self) -> list[Expression]:
         return [form for form in within(self.content) if isinstance(form, Expression)]
 
-    @property
+    @cached_property
     def secrets(self) -> list[SecretRef | ComputedSecret]:
         return [form for form in within(self.content) if isinstance(form, SecretRef | ComputedSecret)]
 
-    @property
+    @cached_property
     def encoding(self) -> str | None:
         """The outermost, as a kind of hole."""
         return self.content.kind if isinstance(self.content, Encoded) else None

@@ -13,19 +13,20 @@ from controller.api.revision import Revision
 from controller.api.secret import check_secret_key, is_name
 from controller.api.steps import Step
 from controller.api.templates import TemplateSpec
-from controller.expressions.mistakes import check_outputs_exist
+from controller.expressions.mistakes import Undeclared, check_outputs_exist, undeclared_outputs
 from controller.expressions.selections import UNKNOWN, Scope
 from controller.expressions.templates import Templates, condition_in
-from controller.program.compiled import Program, connections_in
+from controller.program.compiled import DEEPEST_SPEC, Program, connections_in
 from controller.program.input_schema import check_inputs, check_schema, known_inputs
 from controller.program.instances import Claims, StepInstance, instances_of, rehearsal_scope
+from controller.program.memo import Memo
 from controller.program.waits import terms_of
 
 _EVERYWHERE = frozenset({"inputs", "steps", "metadata", "startedAt"})
 _ANSWER = frozenset({"result", "response"})
-# What lies between the top of a spec and a user's own data.
-_OWN_NESTING = 10
 
+_well_formed: Memo[list[Undeclared]] = Memo()
+_rehearsed: Memo[bool] = Memo()
 
 # Whether a step has an output in the Receipt, whatever it declares now.
 IsRecorded = Callable[[str, str], bool]
@@ -37,10 +38,10 @@ def _never(step: str, output: str) -> bool:
 
 def parse_owner(kind: OwnerKind, body: JsonObject, program: Program) -> StackSpec | OperationSpec:
     spec = body.get("spec")
-    if nests_deeper(spec, MAX_NESTING + _OWN_NESTING):
-        raise Invalid(f"the spec is nested more than {MAX_NESTING} levels deep")
     if isinstance(spec, dict) and (steps := program.parsed):
         spec = spec | {"steps": steps}
+    if program.is_too_deep or nests_deeper(spec, DEEPEST_SPEC):
+        raise Invalid(f"the spec is nested more than {MAX_NESTING} levels deep")
     parsed = parse(StackSpec, spec) if kind == "Stack" else parse(OperationSpec, spec)
     program.take_parsed(parsed.steps)
     return parsed
@@ -127,14 +128,25 @@ async def check_parsed(
     actions: Actions,
     is_recorded: IsRecorded = _never,
 ) -> None:
-    if not program.has_sound_expressions:
+    """What has passed is remembered, so a pass does not repeat the checks of the Inbox that made its owner."""
+    text = f"{program.name}{spec.outputs!r}"
+    if (undeclared := _well_formed.get(text)) is None:
         await _check_steps(spec.steps, templates)
-        program.has_sound_expressions = True
-    with at("outputs"):
-        await templates.check(spec.outputs, _EVERYWHERE, {step.name for step in spec.steps})
-    check_outputs_exist(program.declared, spec.outputs, is_recorded)
-    # A rehearsal with the real inputs and unknown outputs: a typo in the last step must not follow a charge.
+        with at("outputs"):
+            await templates.check(spec.outputs, _EVERYWHERE, {step.name for step in spec.steps})
+        _well_formed.put(text, undeclared := undeclared_outputs(program.declared, spec.outputs))
+    check_outputs_exist(undeclared, is_recorded)
     scope = rehearsal_scope(body, program)
+    text = repr((text, type(spec), scope["inputs"], scope["metadata"]))
+    if not _rehearsed.get(text):
+        await _rehearse_all(spec, program, scope, templates, actions)
+        _rehearsed.put(text, True)
+
+
+async def _rehearse_all(
+    spec: StackSpec | OperationSpec, program: Program, scope: Scope, templates: Templates, actions: Actions
+) -> None:
+    """With the real inputs and unknown outputs: a typo in the last step must not follow a charge."""
     claims, is_stack = Claims(), isinstance(spec, StackSpec)
     for compiled in program.steps:
         with at("steps", compiled.position):

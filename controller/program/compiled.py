@@ -25,11 +25,17 @@ from controller.program.memo import Memo
 
 M = TypeVar("M", bound=Model)
 
+# Some levels lie between the top of a spec and a user's own data.
+DEEPEST_SPEC = MAX_NESTING + 10
 # What a rendered model takes besides its values.
 _MODEL_BYTES = 200
 
 _programs: Memo["Program"] = Memo()
 _rendered: Memo[Model] = Memo()
+
+
+def _name_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
 class Renderable(Generic[M]):
@@ -57,7 +63,7 @@ class CompiledStep:
     def __init__(self, step: Step, position: int, text: str) -> None:
         self.step = step
         self.position = position
-        name = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+        name = _name_of(text)
         verbs = (step.chosen(), ("undo", step.undo))
         # By field: the name of the action, and what it sends.
         self.actions = {
@@ -74,10 +80,10 @@ class Mentions(NamedTuple):
 
 
 class Program:
-    def __init__(self, declared: Json) -> None:
+    def __init__(self, declared: Json, text: str = "") -> None:
         self.declared = declared
+        self.name = _name_of(text)  # unlike `hash`, it tells 1.0 from 1
         self._steps: list[CompiledStep] | None = None
-        self.has_sound_expressions = False
         self.suits_a_stack = False
 
     @classmethod
@@ -88,12 +94,16 @@ class Program:
         except RecursionError:
             return cls(declared)  # parsing it says why
         if (program := _programs.get(text)) is None:
-            _programs.put(text, program := cls(declared))
+            _programs.put(text, program := cls(declared, text))
         return program
 
     @cached_property
     def hash(self) -> str:
         return digest(self.declared)
+
+    @cached_property
+    def is_too_deep(self) -> bool:
+        return nests_deeper(self.declared, DEEPEST_SPEC - 1)
 
     @cached_property
     def mentions(self) -> Mentions:

@@ -300,15 +300,15 @@ class Driver:
     def _advance(self, event: Event) -> Command:
         moved, command = advance(self.run, event, self._now())
         # A full Receipt starts nothing new, but still finishes, undoes and deletes.
-        if isinstance(command, Send) and self.run.state is State.PENDING and self._direction == "run":
-            self._recorder.journal.check_room_for(records.with_run(self._record, self._direction, moved))
-        self._stage(moved)
+        is_new = isinstance(command, Send) and self.run.state is State.PENDING and self._direction == "run"
+        self._stage(moved, needs_room=is_new)
         return command
 
-    def _stage(self, run: Run) -> None:
+    def _stage(self, run: Run, needs_room: bool = False) -> None:
         if run is not self.run:
-            self.run, self._record = run, records.with_run(self._record, self._direction, run)
-            self._recorder.journal.put(self._record)
+            journal, record = self._recorder.journal, records.with_run(self._record, self._direction, run)
+            (journal.put_if_room if needs_room else journal.put)(record)
+            self.run, self._record = run, record
 
     async def _send(self) -> None:
         run, started = self.run, time.monotonic()
@@ -372,11 +372,11 @@ class Driver:
         problem, ref = heard.problem, heard.ref
         if ref and self._caller.secrecy.redactor.leaks(ref):
             problem, ref = "its id holds a secret value, so it was not stored", None
-        problems = [text for text in (problem, captured.problem) if text]
+        problems = "; ".join(filter(None, (problem, captured.problem)))
         return CapturedOutputs(
             outputs=captured.outputs,
             ref=ref or captured.ref,
-            problem=self._caller.secrecy.clean("; ".join(problems)) or None,
+            problem=(problems and self._caller.secrecy.clean(problems)) or None,
         )
 
     async def _captured_from(self, heard: Outcome | Finding) -> CapturedOutputs:

@@ -8,14 +8,14 @@ mark, or this process's memory, is all that knows it.
 import asyncio
 import hmac
 import re
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence, Set
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from copy import copy
-from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from controller.api.base import Json, JsonObject, Model
 from controller.api.canonical import digest
+from controller.api.connection import ConnectionSpec
 from controller.api.dependencies import Dependency, Named
 from controller.api.names import Owner
 from controller.api.problems import Invalid, Waiting
@@ -28,19 +28,34 @@ from controller.expressions.sealed import encodings_in, reveal, secret_refs
 from controller.expressions.secret_text import SHORTEST_ANYWHERE, credentials_in
 from controller.ports import Connection
 from controller.program.connections import SealedConnection, seal_connection
+from controller.program.memo import Memo
 from controller.reconcile.reports import outputs_of
 from controller.reconcile.services import Services
 from controller.state.recent_secrets import MOST_VALUES, RecentValues
 
 _MOST_MARKS_OF_A_VALUE = 4
+_MARKS_BYTES = 200
 _LONGEST_MESSAGE = 1000
 _LENT = "lent:"
 _CREDENTIAL_FIELD = re.compile(r"authorization|cookie|passw|secret|token$|key$", re.IGNORECASE)
 
 
+class _RevealedConnection(NamedTuple):
+    spec: ConnectionSpec
+    encodings: list[str]
+    keyed_hash: str
+
+
+_marks: Memo[list[str]] = Memo()
+_revealed: Memo[_RevealedConnection] = Memo()
+
+
 def _marks_of(value: str, uid: str) -> list[str]:
-    parts = sorted(sorted(part for part in credentials_in(value) if len(part) >= SHORTEST_ANYWHERE), key=len)
-    return [mark_of(part, uid) for part in parts[:_MOST_MARKS_OF_A_VALUE]]
+    if (marks := _marks.get(text := f"{uid}/{value}")) is None:
+        parts = sorted(part for part in credentials_in(value) if len(part) >= SHORTEST_ANYWHERE)
+        marks = [mark_of(part, uid) for part in sorted(parts, key=len)[:_MOST_MARKS_OF_A_VALUE]]
+        _marks.put(text, marks, _MARKS_BYTES)
+    return marks
 
 
 def _keyed_anew(marks: list[str], values: set[tuple[str, str]], uid: str) -> list[str]:
@@ -53,13 +68,28 @@ def _keyed_anew(marks: list[str], values: set[tuple[str, str]], uid: str) -> lis
     return [renewed.get(mark, mark) for mark in marks]
 
 
+class _Public:
+    """What those who can read the owner and its Receipt can see already."""
+
+    def __init__(self, journal: Journal, spec: JsonObject) -> None:
+        self._journal = journal
+        self._spec = spec
+        self._text = ""
+
+    def text(self) -> str:
+        if not self._text:
+            stored = [(outputs_of(record), record.thing and record.thing.id) for record in self._journal]
+            self._text = str([self._journal.owner, self._spec, stored])
+        return self._text
+
+
 class Secrecy:
     def __init__(self, journal: Journal, recent: RecentValues, spec: JsonObject) -> None:
         self._journal = journal
         self._recent = recent
-        self._spec = spec
-        self.redactor = Redactor(lambda: self._public_text, is_probed=journal.owner.lender is not None)
-        self.lent = Redactor(lambda: self._public_text, is_probed=True)  # knows only the lender's secrets
+        public = _Public(journal, spec)
+        self.redactor = Redactor(public.text, is_probed=journal.owner.lender is not None)
+        self.lent = Redactor(public.text, is_probed=True)  # knows only the lender's secrets
         self._hidden: set[tuple[SecretRef, str | None]] = set()
         self._namespace, self._is_lent = journal.owner.namespace, False
 
@@ -72,12 +102,6 @@ class Secrecy:
 
     def _name_of(self, ref: SecretRef) -> str:
         return f"{_LENT * self._is_lent}{ref.name}/{ref.key}"
-
-    @cached_property
-    def _public_text(self) -> str:
-        """What those who can read the owner and its Receipt can see already."""
-        stored = [(outputs_of(record), record.thing and record.thing.id) for record in self._journal]
-        return str([self._journal.owner, self._spec, stored])
 
     def clean(self, message: str) -> str:
         """Text from a target, made fit to store and show."""
@@ -134,6 +158,14 @@ def _credentials_spelled_out(value: Json, field: str = "") -> Iterator[str]:
 
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
+_Held = Mapping[SecretRef, Secret]  # sorted
+
+
+def _keyed_hash(sealed: Json, held: _Held) -> str:
+    """Each secret is hashed with its Secret's uid as the key, so a reader of the hash cannot test guesses."""
+    marks = [hmac.digest(secret.uid.encode(), secret.data[ref.key], "sha256") for ref, secret in held.items()]
+    return digest([sealed, [mark.hex() for mark in marks]])
 
 
 class SecretResolver:
@@ -156,7 +188,7 @@ class SecretResolver:
         self._not_before = not_before
         self._secrets: dict[str, Secret | None] = {}
         self._connections: dict[str, Connection | None] = {}
-        self._live_connections: dict[str, tuple[LiveConnection, SealedConnection]] = {}
+        self._live_connections: dict[str, tuple[LiveConnection, str]] = {}
         self._reading = asyncio.Lock()
 
     @property
@@ -190,26 +222,26 @@ class SecretResolver:
         self._connections.clear()
         self._live_connections.clear()
 
-    def _use(self, named: Named) -> None:
-        check_name(named.kind, named.name)
-        self._note(named)
-
     async def secret(self, name: str) -> Secret | None:
-        async with self._reading:
-            if name not in self._secrets:
-                self._use(Named("Secret", name))
-                self._secrets[name] = await self._services.secrets.read(
-                    self._namespace, name, self._not_before
-                )
+        if name in self._secrets:
             return self._secrets[name]
+        return await self._read_once(Named("Secret", name), self._secrets, self._services.secrets.read)
 
     async def connection(self, name: str) -> Connection | None:
-        async with self._reading:
-            if name not in self._connections:
-                self._use(Named("Connection", name))
-                reading = self._services.connections.read(self._namespace, name, self._not_before)
-                self._connections[name] = await reading
+        if name in self._connections:
             return self._connections[name]
+        read = self._services.connections.read
+        return await self._read_once(Named("Connection", name), self._connections, read)
+
+    async def _read_once(
+        self, named: Named, known: dict[str, T], read: Callable[[str, str, float | None], Awaitable[T]]
+    ) -> T:
+        async with self._reading:
+            if named.name not in known:
+                check_name(named.kind, named.name)
+                self._note(named)
+                known[named.name] = await read(self._namespace, named.name, self._not_before)
+            return known[named.name]
 
     async def may_lack_hold(self, named: Named) -> bool:
         if named.kind == "ServiceAccount":
@@ -228,23 +260,27 @@ class SecretResolver:
 
     async def reveal(self, sealed: M, refs: Set[SecretRef] | None = None) -> M:
         """`refs` are its secrets, if the caller has them at hand."""
-        refs = secret_refs(sealed) if refs is None else refs
-        values = {ref: (await self.holding(ref)).text(ref.key) for ref in sorted(refs)}
-        for ref, value in values.items():
-            self.redactor.add(value)
-            await self._hide_used(ref)
+        values = self._hidden_values(await self._holding_all(secret_refs(sealed) if refs is None else refs))
         for encoded in encodings_in(sealed, values) if values else ():
             self.redactor.add(encoded)
         return reveal(sealed, values)
 
-    async def _hide_used(self, ref: SecretRef) -> None:
-        if self._secrecy and is_name(ref.name):
-            self._secrecy.hide_used(ref, await self.secret(ref.name))
+    async def _holding_all(self, refs: Set[SecretRef]) -> _Held:
+        return {ref: await self.holding(ref) for ref in sorted(refs)}
+
+    def _hidden_values(self, held: _Held) -> dict[SecretRef, str]:
+        values = {ref: secret.text(ref.key) for ref, secret in held.items()}
+        for ref, value in values.items():
+            self.redactor.add(value)
+            if self._secrecy:
+                self._secrecy.hide_used(ref, held[ref])
+        return values
 
     async def hide_all(self, refs: Set[SecretRef], connections: Iterable[str]) -> None:
         recorded = self._secrecy.recorded if self._secrecy else ()
         for ref in sorted({*refs, *recorded, *await self.secrets_of(connections)}):
-            await self._hide_used(ref)
+            if self._secrecy and is_name(ref.name):
+                self._secrecy.hide_used(ref, await self.secret(ref.name))
 
     async def holding(self, ref: SecretRef) -> Secret:
         secret = await self.secret(ref.name)
@@ -255,15 +291,8 @@ class SecretResolver:
         return secret
 
     async def keyed_hash(self, sealed: Json, refs: Set[SecretRef] | None = None) -> str:
-        """A hash that changes when the value or a secret in it does.
-
-        Each secret is hashed with its Secret's uid as the key, so a reader of the hash cannot test guesses.
-        """
-        marks = []
-        for ref in sorted(secret_refs(sealed) if refs is None else refs):
-            secret = await self.holding(ref)
-            marks.append(hmac.digest(secret.uid.encode(), secret.data[ref.key], "sha256").hex())
-        return digest([sealed, marks])
+        """A hash that changes when the value or a secret in it does."""
+        return _keyed_hash(sealed, await self._holding_all(secret_refs(sealed) if refs is None else refs))
 
     async def live_connection(self, name: str, types: Sequence[str]) -> LiveConnection:
         connection, _ = await self._live_connection(name)
@@ -272,10 +301,10 @@ class SecretResolver:
 
     async def connection_hash(self, name: str) -> str:
         """Changes with the Connection and with its credentials."""
-        _, sealed = await self._live_connection(name)
-        return await self.keyed_hash(sealed.wire, sealed.secrets)
+        _, keyed_hash = await self._live_connection(name)
+        return keyed_hash
 
-    async def _live_connection(self, name: str) -> tuple[LiveConnection, SealedConnection]:
+    async def _live_connection(self, name: str) -> tuple[LiveConnection, str]:
         if known := self._live_connections.get(name):
             return known
         connection = await self.connection(name)
@@ -283,14 +312,29 @@ class SecretResolver:
             raise Waiting(f"waiting for Connection {name} in namespace {self._namespace}")
         services = self._services
         try:
-            sealed = await seal_connection(connection.spec, services.templates)
-            live = services.live_connections.for_spec(
-                self._namespace, name, await self.reveal(sealed.spec, sealed.secrets)
+            revealed = await self._reveal_connection(
+                await seal_connection(connection.spec, services.templates)
             )
+            live = services.live_connections.for_spec(self._namespace, name, revealed.spec)
         except Invalid as error:
             raise Invalid(f"Connection {name}: {error}") from error
-        self._live_connections[name] = live, sealed
-        return live, sealed
+        self._live_connections[name] = live, revealed.keyed_hash
+        return live, revealed.keyed_hash
+
+    async def _reveal_connection(self, sealed: SealedConnection) -> _RevealedConnection:
+        """Once for each version of it and of its secrets."""
+        held = await self._holding_all(sealed.secrets)
+        text = sealed.text + repr([(secret.uid, secret.data[ref.key]) for ref, secret in held.items()])
+        values = self._hidden_values(held)
+        if (revealed := _revealed.get(text)) is None:
+            encodings = list(encodings_in(sealed.spec, values))
+            keyed_hash = _keyed_hash(sealed.wire, held)
+            _revealed.put(
+                text, revealed := _RevealedConnection(reveal(sealed.spec, values), encodings, keyed_hash)
+            )
+        for encoded in revealed.encodings:
+            self.redactor.add(encoded)
+        return revealed
 
 
 class _Borrower(SecretResolver):

@@ -20,6 +20,7 @@ _QUOTES_NO_DATA = (ClusterError, AttributeError, ImportError, NameError, Recursi
 
 
 def configure(level: str, style: str) -> None:
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # no line shows them
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if style == "json" else TextFormatter())
     logging.basicConfig(

@@ -3,7 +3,7 @@
 import pytest
 
 from controller.api.problems import Invalid
-from controller.expressions.mistakes import check_outputs_exist, warnings_for
+from controller.expressions.mistakes import check_outputs_exist, undeclared_outputs, warnings_for
 from tests.unit.expressions.test_templates import now, refusal, templates
 
 EARLIER = [
@@ -37,11 +37,11 @@ def warnings(text, **step):
 )
 def test_an_output_that_is_not_declared_is_an_error(expression, message):
     with pytest.raises(Invalid) as refused:
-        check_outputs_exist(using("${" + expression + "}"), {})
+        check_outputs_exist(undeclared_outputs(using("${" + expression + "}"), {}))
     assert message in refused.value.reason
     assert refused.value.path == ("steps", 3, "once", "http", "json")
     with pytest.raises(Invalid, match=r"^outputs\.x: "):
-        check_outputs_exist(EARLIER, {"x": "${" + expression + "}"})
+        check_outputs_exist(undeclared_outputs(EARLIER, {"x": "${" + expression + "}"}))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_an_output_that_is_not_declared_is_an_error(expression, message):
     ],
 )
 def test_what_may_be_there_passes(expression):
-    check_outputs_exist(using("${" + expression + "}"), {})
+    check_outputs_exist(undeclared_outputs(using("${" + expression + "}"), {}))
     assert warnings("${" + expression + "}") == []
 
 
@@ -75,12 +75,14 @@ def test_what_may_be_there_passes(expression):
     ],
 )
 def test_a_guarded_use_is_only_a_warning(expression, step):
-    check_outputs_exist(using("${" + expression + "}", **step), {})
+    check_outputs_exist(undeclared_outputs(using("${" + expression + "}", **step), {}))
     assert "step a declares no output x" in warnings("${" + expression + "}", **step)[0]
 
 
 def test_an_output_that_is_recorded_all_the_same_passes():
-    check_outputs_exist(using("${steps.a.x}"), {}, lambda step, output: (step, output) == ("a", "x"))
+    check_outputs_exist(
+        undeclared_outputs(using("${steps.a.x}"), {}), lambda step, output: (step, output) == ("a", "x")
+    )
 
 
 def test_a_name_with_a_hyphen_goes_in_brackets():
