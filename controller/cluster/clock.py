@@ -1,4 +1,4 @@
-"""The time that replicas agree on, whatever their own wall clocks say: the API server's."""
+"""The time that replicas agree on, whatever their own wall clocks say: the API server's, or the store's."""
 
 import math
 import time
@@ -9,7 +9,7 @@ _DRIFT = 1e-4
 
 
 class ServerClock:
-    """Gives this machine's wall clock while that agrees with the API server, else the nearest time that does.
+    """Gives this machine's wall clock while that agrees with the server, else the nearest time that does.
 
     Each answer's `Date` bounds the server's lead over the steady clock, and more answers narrow the bounds.
     They are not kept against the wall clock, so a step in that changes nothing.
@@ -28,10 +28,10 @@ class ServerClock:
         least, most = self._lead_at(now)
         return min(max(self._wall(), now + least), now + most)
 
-    def observe(self, date: float, took: float) -> None:
-        """An answer has just come. Within the last `took` seconds, the server's clock showed this second."""
+    def observe(self, date: float, took: float, resolution: float = 1) -> None:
+        """An answer has just come. Within the last `took` seconds, the server's clock showed `date`."""
         now = self._steady()
-        least, most = date - now, date + 1 - (now - took)
+        least, most = date - now, date + resolution - (now - took)
         known_least, known_most = self._lead_at(now)
         # Otherwise the server's clock has been set, or this machine has slept, and the past is no guide.
         if least <= known_most and known_least <= most:

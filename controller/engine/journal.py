@@ -12,6 +12,7 @@ from controller.api.names import Owner
 from controller.api.problems import Invalid, parse
 from controller.api.receipt import OwnerName, ReceiptSpec, Record, StepId
 from controller.api.secret import is_name
+from controller.api.status import Phase
 from controller.engine import records
 from controller.expressions.sealed import secret_refs
 from controller.expressions.templates import secrets_named
@@ -45,10 +46,17 @@ class Receipt:
         spec = self.spec
         if "retention" not in spec or "end" not in spec:
             return None
-        if "goneAt" not in spec:
-            return 0
-        retained_until = moment_of(spec["goneAt"]) + seconds(spec["retention"])
-        return max(retained_until, moment_of(spec.get("keysExpireAt", 0)))
+        return expiry_of(spec, moment_of(spec["goneAt"])) if "goneAt" in spec else 0
+
+
+def expiry_of(spec: JsonObject, gone_at: float) -> float:
+    """Of a Receipt that has a retention."""
+    return max(gone_at + seconds(spec["retention"]), moment_of(spec.get("keysExpireAt", 0)))
+
+
+def has_left_effects(spec: JsonObject) -> bool:
+    end = spec.get("end", {})
+    return end.get("phase") == Phase.SUCCEEDED or "hasEffects" in end
 
 
 class Needs(NamedTuple):

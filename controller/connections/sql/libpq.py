@@ -91,7 +91,7 @@ class _TextIfUnloadable(Loader):
 
 
 async def connect(address: Address, database: str, network: NetworkPolicy) -> Connection:
-    _forget_environment()
+    forget_environment()
     failure = DatabaseError(Fault.BUSY, f"{address.host} has no address")
     for ip in await network.resolve(address.host, address.port):
         try:
@@ -112,7 +112,7 @@ async def connect(address: Address, database: str, network: NetworkPolicy) -> Co
     raise failure
 
 
-def _forget_environment() -> None:
+def forget_environment() -> None:
     # libpq has no switch for this, and no setting overrides PGSERVICE.
     named = {option.envvar.decode() for option in pq.Conninfo.get_defaults() if option.envvar}
     for variable in named | _VARIABLES:
@@ -138,6 +138,10 @@ def _login_settings(address: Address, database: str, ip: str) -> dict[str, Any]:
     }
 
 
+def system_certificates() -> str:
+    return ssl.get_default_verify_paths().cafile or "system"
+
+
 def _tls_settings(address: Address, ip: str, files: ExitStack) -> dict[str, Any]:
     def file_of(pem: str) -> str:
         path = files.enter_context(private_file(pem.removeprefix("\ufeff")))
@@ -147,8 +151,7 @@ def _tls_settings(address: Address, ip: str, files: ExitStack) -> dict[str, Any]
     tls, mode = address.tls, address.tls_mode_at(ip)
     settings = {"sslmode": mode, "sslcertmode": "disable", "sslcrl": _NO_FILE}
     if mode != "disable":
-        system = ssl.get_default_verify_paths().cafile or "system"
-        settings["sslrootcert"] = file_of(tls.ca) if tls and tls.ca else system
+        settings["sslrootcert"] = file_of(tls.ca) if tls and tls.ca else system_certificates()
     if tls and tls.cert and tls.key:
         settings |= {"sslcertmode": "allow", "sslcert": file_of(tls.cert), "sslkey": file_of(tls.key)}
     return settings
