@@ -1,5 +1,6 @@
 """Plays the kubelet: runs a container as a local process, with its arguments and its account's token."""
 
+import base64
 import json
 import os
 from collections.abc import Sequence
@@ -65,7 +66,12 @@ class Replica(Server):
 
     def _launch(self, arguments: Sequence[str]) -> None:
         kubeconfig = kubeconfig_of(self.apiserver, self.home, self.pod["serviceAccountName"])
-        self.process.start([FIXPOINT, *arguments], {"KUBECONFIG": kubeconfig})
+        variables: dict[str, object] = {"KUBECONFIG": kubeconfig}
+        for variable in self.container["env"]:
+            if source := variable.get("valueFrom", {}).get("secretKeyRef"):
+                value = self.home.get("Secret", source["name"])["data"][source["key"]]
+                variables[variable["name"]] = base64.b64decode(value).decode()
+        self.process.start([FIXPOINT, *arguments], variables)
 
     def _address(self, port_name: str) -> str:
         return f"{self.host}:{self._port(port_name)}"
