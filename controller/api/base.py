@@ -62,19 +62,23 @@ class Choice(Model):
 
     @model_validator(mode="after")
     def _check_alternatives(self) -> Self:
-        if self.exactly_one and len(self._present(self.exactly_one)) != 1:
+        if self.exactly_one and self._count(self.exactly_one) != 1:
             raise ValueError(f"set exactly one of {', '.join(self.exactly_one)}")
-        if self.at_most_one and len(self._present(self.at_most_one)) > 1:
+        if self.at_most_one and self._count(self.at_most_one) > 1:
             raise ValueError(f"set at most one of {', '.join(self.at_most_one)}")
         return self
 
-    def _present(self, wire_names: tuple[str, ...]) -> list[tuple[str, Any]]:
+    def _count(self, wire_names: tuple[str, ...]) -> int:
         names, values = _names_by_wire_name(type(self)), vars(self)
-        return [(name, value) for name in wire_names if (value := values[names[name]]) is not None]
+        return sum([values[names[name]] is not None for name in wire_names])
 
     def chosen(self) -> tuple[str, Any]:
         """The wire name and value of the one alternative that is set."""
-        return self._present(self.exactly_one)[0]
+        names, values = _names_by_wire_name(type(self)), vars(self)
+        for name in self.exactly_one:
+            if (value := values[names[name]]) is not None:
+                return name, value
+        raise AssertionError("validation sees to it that one is set")
 
 
 @cache

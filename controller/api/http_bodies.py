@@ -51,7 +51,7 @@ class ReadBody(Choice):
 
     @property
     def has_body(self) -> bool:
-        return bool(self._present(self.at_most_one))
+        return bool(self._count(self.at_most_one))
 
 
 class Upload(Model):

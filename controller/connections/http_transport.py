@@ -5,6 +5,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from typing import Any
@@ -237,7 +238,9 @@ async def _receive(
     claim = object()
     try:
         with Spool(ANSWERS.current) as spool:
-            async with timed(until - asyncio.get_running_loop().time(), may_pause=True):
+            patience = until - asyncio.get_running_loop().time()
+            # A short body has mostly come with its headers.
+            async with nullcontext() if raw.content.is_eof() else timed(patience, may_pause=True):
                 await read_content(raw, spool)
             await spool.make_room(claim)
             body, text, unreadable = await decode(spool, raw.content_type, raw.charset, read_as)

@@ -139,6 +139,9 @@ class Journal:
             step=step_id.step, item=step_id.item, per=step_id.per, round=self.header.first_round
         )
 
+    def has_history(self, step_id: StepId) -> bool:
+        return step_id in self._records and records.has_history(self._records[step_id])
+
     def of_step(self, name: str) -> list[Record]:
         return [record for record in self._records.values() if record.step == name]
 
@@ -173,7 +176,8 @@ class Journal:
             self.touch()
 
     def amend_with_next_write(self, **changes: Any) -> None:
-        self.header = self.header.replace(**changes)
+        if any(getattr(self.header, name) is not value for name, value in changes.items()):
+            self.header = self.header.replace(**changes)
 
     def has_archives(self, step: str) -> bool:
         return any(each.step == step and not each.is_renamed for each in self.header.archives)

@@ -1,5 +1,6 @@
 """The child process that runs CEL: a JSON request on each line of stdin, an answer on each line of stdout.
 
+Requests come in batches. An empty line ends a batch, and another its answers, which may be to only its first few.
 CEL bounds neither its time nor its memory, and a crash in it is a crash of the process.
 """
 
@@ -12,6 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from cel_expr_python import cel  # type: ignore[import-untyped]
@@ -27,6 +29,9 @@ from cel_expr_python.ext import (  # type: ignore[import-untyped]
 from controller.api.limits import MAX_RESPONSE_BYTES, MIB
 from controller.expressions.cel_values import Converter
 
+# After this much of either, the rest of a batch waits for its next turn.
+_TURN_SECONDS = 0.01
+_TURN_BYTES = MIB
 _NESTED = "its data is nested too deeply"
 _NOT_UNICODE = "it meets text that is not valid Unicode"
 _HUGE = (
@@ -135,6 +140,19 @@ def answer(line: bytes) -> str:
     return text
 
 
+def _answer_first_of(batch: list[bytes], cpu_seconds: float) -> None:
+    turn_ends, written = time.process_time() + _TURN_SECONDS, 0
+    for line in batch:
+        # Processor time, so that a busy machine fails no expression. The signal kills, even inside CEL.
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+        reply = answer(line)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        print(reply, flush=True)  # at once, so that the parent can tell which request ended this process
+        written += len(reply)
+        if written > _TURN_BYTES or time.process_time() > turn_ends:
+            return
+
+
 def serve(cpu_seconds: float, memory_bytes: int) -> None:
     """Answer until stdin closes, which it does when the parent ends. Passing a limit ends this process."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -145,9 +163,6 @@ def serve(cpu_seconds: float, memory_bytes: int) -> None:
     # Why it cannot start belongs in the log. What it says later could quote data.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     print("ready", flush=True)
-    for line in sys.stdin.buffer:
-        # Processor time, so that a busy machine fails no expression. The signal kills, even inside CEL.
-        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
-        reply = answer(line)
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        print(reply, flush=True)
+    while batch := list(takewhile(lambda line: line != b"\n", sys.stdin.buffer)):
+        _answer_first_of(batch, cpu_seconds)
+        print(flush=True)

@@ -68,9 +68,12 @@ def _as_dict(value: object) -> JsonObject:
     return dict(value)
 
 
+_ENCODER = json.JSONEncoder(default=_as_dict, separators=(",", ":"))
+
+
 def _as_line(request: JsonObject) -> bytes:
     try:
-        return (json.dumps(request, default=_as_dict, separators=(",", ":")) + "\n").encode()
+        return (_ENCODER.encode(request) + "\n").encode()
     except RecursionError:
         raise Invalid("its data is nested too deeply") from None
 

@@ -1,7 +1,7 @@
 """Finds the templated strings of a model or of plain JSON, by the marks on its fields."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from controller.api.base import Json, Model
@@ -44,8 +44,8 @@ class Site(NamedTuple):
     sees: Names  # the variables that marks add to its scope
 
 
-@cache
-def _fields_of(model: type[Model]) -> tuple[MarkedField, ...]:
+@lru_cache(maxsize=1024)
+def _fields_of(model: type[Model], given: frozenset[str]) -> tuple[MarkedField, ...]:
     return tuple(
         MarkedField(
             name,
@@ -57,12 +57,12 @@ def _fields_of(model: type[Model]) -> tuple[MarkedField, ...]:
             Mark.NOT_IN_FINGERPRINT not in field.metadata and Render.ANSWER not in field.metadata,
         )
         for name, field in model.model_fields.items()
+        if name in given
     )
 
 
-def set_fields(model: Model) -> list[MarkedField]:
-    given = model.model_fields_set
-    return [field for field in _fields_of(type(model)) if field.name in given]
+def set_fields(model: Model) -> tuple[MarkedField, ...]:
+    return _fields_of(type(model), frozenset(model.model_fields_set))
 
 
 def conditions(value: Model | Json, path: FieldPath = ()) -> Iterator[tuple[str, FieldPath]]:

@@ -248,7 +248,7 @@ def _effect_only(value: Json, wire: Json) -> Json:
     return wire
 
 
-def effect_fields(sealed: Model) -> JsonObject:
-    """What the fingerprint covers: the fields that say what the effect is."""
-    fields: JsonObject = _effect_only(sealed, sealed.wire())
+def effect_fields(sealed: Model, wire: JsonObject | None = None) -> JsonObject:
+    """What the fingerprint covers: the fields that say what the effect is. `wire` may be at hand."""
+    fields: JsonObject = _effect_only(sealed, wire or sealed.wire())
     return fields

@@ -128,7 +128,7 @@ async def check_parsed(
     actions: Actions,
     is_recorded: IsRecorded = _never,
 ) -> None:
-    """What has passed is remembered, so a pass does not repeat the checks of the Inbox that made its owner."""
+    """What has passed is remembered, so a pass does not repeat the checks that an Inbox has just made."""
     text = f"{program.name}{spec.outputs!r}"
     if (undeclared := _well_formed.get(text)) is None:
         await _check_steps(spec.steps, templates)

@@ -63,6 +63,7 @@ class CompiledStep:
     def __init__(self, step: Step, position: int, text: str) -> None:
         self.step = step
         self.position = position
+        self.verb_name = step.chosen()[0]
         name = _name_of(text)
         verbs = (step.chosen(), ("undo", step.undo))
         # By field: the name of the action, and what it sends.

@@ -65,7 +65,7 @@ class StepInstance:
 
     @property
     def step_id(self) -> StepId:
-        return StepId(self.step.name, self.item, _IN_PLACE_OF_PER.get(self.step.chosen()[0]))
+        return StepId(self.step.name, self.item, _IN_PLACE_OF_PER.get(self.compiled.verb_name))
 
     @property
     def may_rest_on_unknowns(self) -> bool:

@@ -50,7 +50,7 @@ async def fresh_run(
         state=State.PENDING,
         purpose="undo" if is_undo else "once",
         key=ctx.key_for(record, suffix),
-        fingerprint=digest({name: effect_fields(sealed)}),
+        fingerprint=digest({name: effect_fields(sealed, call.action)}),
         revision=digest(call.action),
         started_at=started_at,
         call=call,

@@ -86,7 +86,7 @@ class StepRunner:
 
     async def _run_step(self, compiled: CompiledStep) -> list[Report]:
         ctx, step = self.ctx, compiled.step
-        verb = _VERBS[step.chosen()[0]](ctx, self._earlier_steps, step)
+        verb = _VERBS[compiled.verb_name](ctx, self._earlier_steps, step)
         try:
             instances = await instances_of(ctx.services.templates, compiled, self._scope)
             step_ids = await verb.locate([instance for instance in instances if instance.wanted])
@@ -94,7 +94,7 @@ class StepRunner:
             if dropped := self._dropped_with_undo(step, items, step_ids):
                 return dropped
             self._earlier_steps.note_items(step.name, items)
-            if new := [step_id for step_id in step_ids if not records.has_history(ctx.journal[step_id])]:
+            if new := [step_id for step_id in step_ids if not ctx.journal.has_history(step_id)]:
                 await self._prepare_for_new(compiled, verb, new)
         except Invalid as error:
             return [Report(StepId(step.name), State.PENDING, str(error), Phase.INVALID)]
@@ -109,7 +109,7 @@ class StepRunner:
         step, journal = compiled.step, self.ctx.journal
         if len(new) > 1:
             # For the whole step before its first item, so that a migration is not cut short.
-            journal.check_room_for_new(step.chosen()[0], new)
+            journal.check_room_for_new(compiled.verb_name, new)
         if self.ctx.has_fixed_steps or not step.has_effects:
             return
         archived = await verb.archived_twins(new)

@@ -199,6 +199,20 @@ async def test_slow_expressions_time_out_and_others_pass_them(own):
             await task
 
 
+async def test_expressions_that_wait_together_each_get_their_own_outcome(own):
+    templates = ["${item + 1}"] * 300
+    templates[3], templates[5], templates[200] = DOUBLING, "${item / 0}", "${size(lists.range(300000))}"
+    outcomes = await asyncio.gather(
+        *(own.value(template, {"item": item}) for item, template in enumerate(templates)),
+        return_exceptions=True,
+    )
+    assert "more memory than the limit" in str(outcomes[3])
+    assert "divide by zero" in str(outcomes[5])
+    assert outcomes[200] == 300000
+    others = [item for item in range(300) if item not in (3, 5, 200)]
+    assert [outcomes[item] for item in others] == [item + 1 for item in others]
+
+
 async def test_a_cancelled_caller_does_not_pass_its_answer_to_the_next(own):
     tasks = [asyncio.create_task(own.value("${item + 1}", {"item": number})) for number in range(20)]
     await asyncio.sleep(0.01)
