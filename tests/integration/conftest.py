@@ -25,6 +25,16 @@ from tests.testbed.smtp import Smtp
 from tests.testbed.sqs import Sqs
 
 
+@pytest.fixture(scope="session", autouse=True)
+def bytecode(run_folder):
+    """Where none may be written beside the source, every operator would spend a second compiling itself."""
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+            patch.delenv("PYTHONDONTWRITEBYTECODE")
+            patch.setenv("PYTHONPYCACHEPREFIX", str(run_folder / "bytecode"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def apiserver(run_folder):
     running = os.environ.get("FIXPOINT_TEST_CLUSTER")

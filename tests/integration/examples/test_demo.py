@@ -1,10 +1,12 @@
 """The demo applies the shipped examples with kubectl, and waits with `kubectl wait --for=condition=Ready`."""
 
+import pytest
 from rich.console import Console
 
 from hack.demo import Demo
 
 
+@pytest.mark.slow
 def test_the_demo_charges_each_order_once(namespace, operator, billing):
     Demo(namespace, operator, billing, Console(markup=False)).run()
 

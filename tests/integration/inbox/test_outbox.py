@@ -132,7 +132,11 @@ TWO_ROWS = "INSERT INTO outbox (id, ref, amount) VALUES (1, 'a', 1), (2, 'b', 1)
 
 @pytest.mark.parametrize(
     ("query", "spec"),
-    [("postgres", {}), ("mariadb", {}), ("sqlite", {"key": "${message.body.id}"})],
+    [
+        ("postgres", {}),
+        pytest.param("mariadb", {}, marks=pytest.mark.slow),
+        pytest.param("sqlite", {"key": "${message.body.id}"}, marks=pytest.mark.slow),
+    ],
     indirect=["query"],
 )
 def test_equal_rows_in_an_emptied_table_are_not_dropped(
@@ -207,6 +211,11 @@ def test_a_row_that_is_replaced_while_it_waits_is_not_marked_unread(
     assert dead_letter["spec"]["inputs"]["ref"] == "c"
 
 
+@pytest.mark.parametrize(
+    "query",
+    ["postgres", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("mariadb", "sqlite"))],
+    indirect=True,
+)
 def test_an_oversized_row_is_a_dead_letter_and_is_never_read(
     query, open_inbox, shared_operator, billing, name, request
 ):

@@ -34,6 +34,11 @@ def consume(open_inbox, shared_namespace, name):
     return start
 
 
+@pytest.mark.parametrize(
+    "queue",
+    ["amqp", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("kafka", "sqs"))],
+    indirect=True,
+)
 def test_poison_becomes_dead_letters_and_blocks_nothing(queue, consume, shared_namespace, billing, name):
     poison = [b'{"ref": ', b"[" * 100_000, b'{"ref": "no amount"}']
     queue.put(*((f"poison-{index}", body) for index, body in enumerate(poison)))

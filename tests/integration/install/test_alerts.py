@@ -88,17 +88,22 @@ def scenario(name, series, firing):
     }
 
 
-def test_each_alert_fires_on_its_own_trouble_and_none_on_a_healthy_day(tmp_path):
+def test_every_alert_has_a_trouble():
     alerts = {rule["alert"] for group in RULES["groups"] for rule in group["rules"]}
     assert alerts == TROUBLE.keys() | STORE_TROUBLE.keys()
-    tests = [scenario("healthy on etcd", HEALTHY, []), scenario("healthy on a store", HEALTHY_STORE, [])]
-    for where, healthy, troubles in [
-        ("etcd", HEALTHY, TROUBLE),
-        ("a store", HEALTHY_STORE, TROUBLE),
-        ("a store", HEALTHY_STORE, STORE_TROUBLE),
-    ]:
-        tests += [scenario(f"{name} on {where}", healthy | each, [name]) for name, each in troubles.items()]
-    suite = {"rule_files": ["rules.yaml"], "tests": tests}
+
+
+@pytest.mark.parametrize(
+    ("healthy", "troubles"),
+    [
+        pytest.param(HEALTHY, TROUBLE, id="etcd"),
+        pytest.param(HEALTHY_STORE, STORE_TROUBLE, id="store"),
+        pytest.param(HEALTHY_STORE, TROUBLE, id="the others on a store", marks=pytest.mark.slow),
+    ],
+)
+def test_each_alert_fires_on_its_own_trouble_and_none_on_a_healthy_day(healthy, troubles, tmp_path):
+    tests = [scenario(alert, healthy | series, [alert]) for alert, series in troubles.items()]
+    suite = {"rule_files": ["rules.yaml"], "tests": [scenario("healthy", healthy, []), *tests]}
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(RULES))
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump(suite))
     assert "SUCCESS" in output_of(program("promtool"), "test", "rules", "tests.yaml", cwd=tmp_path)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.testbed.cluster import FIXPOINT
 from tests.testbed.manifests import REPOSITORY, example
 from tests.testbed.renderers import by_name, output_of, printed
 
@@ -43,14 +44,19 @@ def test_it_installs_itself_and_reconciles_an_example(source, venv, tmp_path, na
     shutil.rmtree(tmp_path / "source")
     fixpoint = venv / "bin" / "fixpoint"
 
-    manifests = output_of(fixpoint, "manifests", cwd=tmp_path)
-    assert by_name(manifests) == printed()
-    applied = namespace.cluster.kubectl("apply", "-f", "-", stdin=manifests)
-    assert len(applied.stdout.splitlines()) == len(by_name(manifests))
-    assert "PodSecurity" not in applied.stderr
+    manifests = output_of(fixpoint, "manifests", "--store-secret=db", cwd=tmp_path)
+    assert by_name(manifests) == printed("--store-secret=db")
 
     start_operator("--lease-name=fixpoint", command=[fixpoint, "run"], leader_election=True)
     namespace.apply(example("quickstart.yaml"))
     namespace.wait_phase("Stack", "hello", "Ready")
     assert namespace.get("ConfigMap", "hello-config")["data"]["greeting"] == "Hello, world"
     assert namespace.get("Secret", "hello-login")["data"]["password"]
+
+
+@pytest.mark.slow
+def test_kubectl_applies_what_the_command_prints(cluster):
+    manifests = output_of(FIXPOINT, "manifests")
+    applied = cluster.kubectl("apply", "-f", "-", stdin=manifests)
+    assert len(applied.stdout.splitlines()) == len(by_name(manifests))
+    assert "PodSecurity" not in applied.stderr

@@ -53,6 +53,7 @@ def test_the_three_single_namespace_installs_agree_and_have_nothing_cluster_wide
     assert {each["metadata"]["namespace"] for each in built.values()} == {"team-a"}
 
 
+@pytest.mark.slow
 def test_another_namespace_and_image_reach_every_object(tmp_path):
     images = [{"name": "fixpoint", "newName": "team/fixpoint", "newTag": "v7"}]
     built = overlay(tmp_path, "manifests", namespace="ops", images=images)
@@ -177,9 +178,13 @@ def test_a_bad_chart_value_is_refused(values, complaint):
 
 def test_crds_can_be_printed_alone_or_left_out(base):
     crds, rest = printed("--crds-only"), printed("--no-crds")
-    assert crds == kustomized("crds")
     assert not crds.keys() & rest.keys()
     assert crds | rest == base
+
+
+@pytest.mark.slow
+def test_the_crds_alone_are_what_kustomize_builds():
+    assert printed("--crds-only") == kustomized("crds")
 
 
 def test_uninstalling_the_chart_keeps_the_crds_and_so_the_receipts(base):

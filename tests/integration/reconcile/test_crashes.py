@@ -4,13 +4,20 @@ import json
 import signal
 from collections import Counter
 
+import pytest
+
 from tests.testbed.cluster import phase_of, step_of
 from tests.testbed.manifests import operation
 from tests.testbed.steps import charge_step
 from tests.testbed.waiting import consistently, eventually
 
 ORDERS = [f"order-{number}" for number in range(60)]
-KILLS = 5
+ORDERS_FOR_EACH_KILL = 12
+
+
+@pytest.fixture(params=[2, pytest.param(5, marks=pytest.mark.slow)], ids="{} kills".format)
+def orders(request):
+    return ORDERS[: request.param * ORDERS_FOR_EACH_KILL]
 
 
 def lose_first_replies(billing, orders):
@@ -24,13 +31,13 @@ def lose_first_replies(billing, orders):
     return billing.lose_reply("POST /charges", times=None, when=first_reply)
 
 
-def charge_through_kills(namespace, operator, billing):
+def charge_through_kills(namespace, operator, billing, orders):
     """Each kill lands with two calls in flight: one has taken effect, and the other lands late or never."""
-    lost = lose_first_replies(billing, ORDERS[::4])
+    lost = lose_first_replies(billing, orders[::4])
     namespace.apply(billing.connection(timeout="4s", settle="1s"))
-    size = len(ORDERS) // KILLS
-    for kill in range(KILLS):
-        batch = ORDERS[kill * size : (kill + 1) * size]
+    size = ORDERS_FOR_EACH_KILL
+    for kill in range(len(orders) // size):
+        batch = orders[kill * size : (kill + 1) * size]
         early = billing.hold("POST /charges", when=is_for(batch[-2]))
         late = billing.hold("POST /charges", when=is_for(batch[-1]), after_effect=True)
         if kill % 2:
@@ -58,36 +65,38 @@ def is_for(order):
     return lambda request: request.data["ref"] == order
 
 
-def test_a_target_that_honours_keys_is_charged_exactly_once_with_no_human(namespace, operator, billing):
-    lost = charge_through_kills(namespace, operator, billing)
+def test_a_target_that_honours_keys_is_charged_exactly_once_with_no_human(
+    namespace, operator, billing, orders
+):
+    lost = charge_through_kills(namespace, operator, billing, orders)
 
-    finished = namespace.wait_all("Operation", "Succeeded", count=len(ORDERS))
-    assert billing.charges_by_ref() == Counter(ORDERS)
-    assert len(lost.requests) == len(ORDERS) // 4
+    finished = namespace.wait_all("Operation", "Succeeded", count=len(orders))
+    assert billing.charges_by_ref() == Counter(orders)
+    assert len(lost.requests) == len(orders) // 4
     for each in finished:
         assert billing.charges[step_of(each, "charge")["outputs"]["id"]]["ref"] == each["metadata"]["name"]
 
 
 def test_a_target_that_ignores_keys_is_never_charged_twice_and_resolve_settles_the_rest(
-    namespace, operator, billing
+    namespace, operator, billing, orders
 ):
     billing.honour_keys = False
-    charge_through_kills(namespace, operator, billing)
+    charge_through_kills(namespace, operator, billing, orders)
 
-    ended = namespace.wait_all("Operation", "Succeeded", "InDoubt", count=len(ORDERS))
+    ended = namespace.wait_all("Operation", "Succeeded", "InDoubt", count=len(orders))
     assert max(Counter(request.data["ref"] for request in billing.requests).values()) == 1
     charged = {charge["ref"]: charge["id"] for charge in billing.charges.values()}
     in_doubt = {each["metadata"]["name"] for each in ended if phase_of(each) == "InDoubt"}
-    assert set(ORDERS) - in_doubt <= charged.keys()
-    assert in_doubt >= set(ORDERS[::4])
+    assert set(orders) - in_doubt <= charged.keys()
+    assert in_doubt >= set(orders[::4])
     assert in_doubt - charged.keys()
 
     billing.clear_faults()
     for each in ended:
         if (order := each["metadata"]["name"]) in in_doubt:
             resolve(namespace, each, charged.get(order))
-    namespace.wait_all("Operation", "Succeeded", count=len(ORDERS))
-    assert billing.charges_by_ref() == Counter(ORDERS)
+    namespace.wait_all("Operation", "Succeeded", count=len(orders))
+    assert billing.charges_by_ref() == Counter(orders)
 
 
 def test_two_operators_at_once_make_no_duplicate(namespace, start_operator, billing):

@@ -72,7 +72,9 @@ def test_deleting_a_whole_file_removes_what_the_policy_says_and_leaves_no_finali
     assert not any(each["metadata"].get("finalizers") for each in namespace.list("Receipt"))
 
 
-@pytest.mark.parametrize(("cascade", "is_kept"), [("Orphan", True), ("Foreground", False)])
+@pytest.mark.parametrize(
+    ("cascade", "is_kept"), [("Orphan", True), pytest.param("Foreground", False, marks=pytest.mark.slow)]
+)
 def test_only_an_orphaning_delete_keeps_things_even_if_the_operator_is_down_for_it(
     operator, namespace, billing, cascade, is_kept
 ):

@@ -38,8 +38,13 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize(("few", "owner_of"), SHAPES.values(), ids=list(SHAPES))
-def test_ten_times_the_work_stores_at_most_twenty_times_the_bytes(few, owner_of):
+@pytest.mark.parametrize(
+    "shape",
+    ["once steps", *(pytest.param(each, marks=pytest.mark.slow) for each in ("once items", "ensure items"))],
+)
+def test_ten_times_the_work_stores_at_most_twenty_times_the_bytes(shape):
+    few, owner_of = SHAPES[shape]
+
     def stored(count):
         with worlds.World() as world:
             sizes, world.effects.created = [], lambda *_: None

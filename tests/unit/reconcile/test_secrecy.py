@@ -95,7 +95,9 @@ def random_owner(random):
     return random.choice((stack, operation))("owner", *steps)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize(
+    "seed", [*range(20), *(pytest.param(n, marks=pytest.mark.slow) for n in range(20, 60))]
+)
 def test_no_twelve_characters_of_any_secret_get_out(seed, caplog):
     random = Random(seed)
     with World(seed) as world, caplog.at_level(logging.DEBUG, "controller"):
