@@ -1,76 +1,101 @@
-"""Run the workload on two replicas while they, and the servers around them, are knocked over."""
+"""Run the workload on several replicas while they, and the servers around them, are knocked over."""
 
 import argparse
 import random
+import signal
 import sys
 import time
-from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 from rich.console import Console
-from rich.table import Table
 
+from benchmarks.bench import print_table
+from hack.chaos.person import Person
+from hack.chaos.replicas import Replicas
+from hack.chaos.senders import Senders
+from hack.chaos.verdict import judge
 from hack.chaos.workload import KINDS, Workload
 from tests.testbed.apiserver import ApiServer
 from tests.testbed.billing import Billing
 from tests.testbed.operator import Operator
+from tests.testbed.ports import HOST, free_port
 from tests.testbed.postgres import Postgres
 from tests.testbed.rabbitmq import RabbitMQ
 from tests.testbed.server import Server, temporary_folder
 from tests.testbed.waiting import eventually
 
-# Each pick is seconds frozen, or None for SIGKILL. The longest outlasts a call's timeout plus settle.
-BLOWS = [None] * 7 + [1, 3, 11]
+# Each pick is seconds frozen, or None for SIGKILL. 11 outlasts a call's timeout plus settle, and 20 a Lease.
+LONGEST_FREEZE = 20
+BLOWS = [None] * 8 + [1, 3, 11, LONGEST_FREEZE]
 
-console = Console(markup=False, highlight=False)
+# The default of each option on etcd, its default with --store, and its help.
+OPTIONS = {
+    "effects": (2000, 20_000, "effects to ask for"),
+    "blows": (100, 200, "kills and freezes of a replica"),
+    "replicas": (2, 3, "replicas of the operator"),
+    "pace": (0.0, 3.0, "least seconds from blow to blow, so that the work keeps up"),
+    "lost-replies": (0.1, 0.02, "share of the HTTP target's replies that are lost"),
+}
+
+console = Console(markup=False, highlight=False, soft_wrap=True)
+
+
+class Store(Postgres):
+    def stop(self) -> None:
+        self.process.stop(signal.SIGQUIT)  # as in a crash: only what has been committed to its log is kept
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="make chaos ARGS=", formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
-    parser.add_argument("--effects", type=int, default=2000, help="effects to ask for")
-    parser.add_argument("--blows", type=int, default=100, help="kills and freezes of a replica")
-    parser.add_argument("--restarts", type=int, default=2, help="of each: API server, PostgreSQL, RabbitMQ")
-    parser.add_argument("--seed", type=int, default=1, help="chooses the faults, but not their exact timing")
-    parser.add_argument("--patience", type=float, default=900, help="seconds to finish once faults stop")
+    parser = argparse.ArgumentParser(prog="make chaos ARGS=")
     parser.add_argument(
-        "--leader-election", action="store_true", help="without it, both replicas work at once"
+        "--store", action="store_true", help="keep records in PostgreSQL, and send most effects to Inboxes"
     )
+    for name, (on_etcd, on_store, meaning) in OPTIONS.items():
+        parser.add_argument(
+            f"--{name}", type=type(on_etcd), help=f"{meaning} ({on_etcd}; --store: {on_store})"
+        )
+    parser.add_argument(
+        "--leader-election",
+        action=argparse.BooleanOptionalAction,
+        help="without it, all replicas work as leaders (on only with --store)",
+    )
+    parser.add_argument("--restarts", type=int, default=2, help="of each server (2)")
+    parser.add_argument("--seed", type=int, default=1, help="chooses the faults, but not their timing (1)")
+    parser.add_argument(
+        "--patience", type=float, default=300, help="seconds to bear no progress once faults stop (300)"
+    )
+    is_on_store = parser.parse_known_args()[0].store
+    defaults = {name.replace("-", "_"): values[is_on_store] for name, values in OPTIONS.items()}
+    parser.set_defaults(leader_election=is_on_store, **defaults)
     arguments = parser.parse_args()
-    if arguments.effects < 1 or arguments.blows < 1:
-        parser.error("--effects and --blows must be at least 1")
+    if arguments.effects < 1 or arguments.blows < 1 or arguments.replicas < 2:
+        parser.error("--effects and --blows must be at least 1, and --replicas at least 2")
     return arguments
 
 
 def knock_over(
-    workload: Workload, replicas: list[Operator], servers: list[Server], arguments: argparse.Namespace
-) -> Counter[str]:
-    chance, tally = random.Random(arguments.seed), Counter[str]()
-    outages = servers * arguments.restarts
+    workload: Workload, replicas: Replicas, servers: list[Server], arguments: argparse.Namespace
+) -> None:
+    chance, outages = random.Random(arguments.seed), servers * arguments.restarts
+    began = time.monotonic()
     for blow in range(arguments.blows):
-        for replica in replicas:
-            replica.process.wait_until(replica.is_ready)
-        for number in share(arguments.effects, blow, arguments.blows):
-            workload.ask_for(number)
+        next_blow = time.monotonic() + arguments.pace
+        victim = replicas.pick_victim()
+        workload.ask_for(share(arguments.effects, blow, arguments.blows))
         wait_for_a_call(workload.billing)
-
-        victim = chance.choice(replicas)
         if seconds := chance.choice(BLOWS):
-            victim.freeze()
-            time.sleep(seconds)
-            victim.thaw()
-            tally["freezes"] += 1
+            replicas.freeze(victim, seconds)
         else:
-            victim.restart(wait=False)
-            tally["kills"] += 1
+            replicas.kill(victim)
         for number in share(len(outages), blow, arguments.blows):
             outages[number].restart()
-            tally[f"{type(outages[number]).__name__} restarts"] += 1
-        tally["unprompted exits"] += revive(replicas)
+            replicas.tally[f"{type(outages[number]).__name__} restarts"] += 1
         if (blow + 1) % 10 == 0:
-            console.print(f"{blow + 1} blows; {workload.seen().total()} effects so far")
-    return tally
+            took, arrived = time.monotonic() - began, len(workload.arrivals())
+            console.print(f"{blow + 1} blows in {took:.0f} s; {arrived} of {len(workload.asked)} effects")
+        time.sleep(max(0, next_blow - time.monotonic()))
+    replicas.wait_for_thaws()
+    replicas.tally["effects before the faults stopped"] = len(workload.arrivals())
 
 
 def share(total: int, part: int, parts: int) -> range:
@@ -84,42 +109,46 @@ def wait_for_a_call(billing: Billing) -> None:
         eventually(lambda: len(billing.requests) > before, timeout=2, interval=0.01)
 
 
-def revive(replicas: list[Operator]) -> int:
-    """Restart replicas that exited by themselves, as a Deployment would."""
-    dead = [replica for replica in replicas if not replica.process.running]
-    for replica in dead:
-        replica.start(wait=False)
-    return len(dead)
-
-
-def drain(workload: Workload, replicas: list[Operator], patience: float) -> list[str]:
+def drain(workload: Workload, replicas: Replicas, person: Person, patience: float) -> list[str]:
+    """Wait until nothing is unfinished, or nothing moves any more. Gives what is left."""
     workload.billing.clear_faults()
-    deadline = time.monotonic() + patience
-    while (waiting := workload.unfinished()) and time.monotonic() < deadline:
-        console.print(f"Waiting for {len(waiting)}; {waiting[0]}", overflow="ellipsis", no_wrap=True)
-        revive(replicas)
+    last_state, deadline = None, 0.0
+    while True:
+        replicas.revive()
+        operations = workload.namespace.list("Operation")
+        waiting = workload.unfinished(operations)
+        state = (len(waiting), len(set(workload.arrivals())))
+        if state != last_state:
+            last_state, deadline = state, time.monotonic() + patience
+        if not waiting or time.monotonic() > deadline:
+            return waiting
+        console.print(f"Waiting: {'; '.join(waiting)[:160]}")
+        person.resolve(operations)
         time.sleep(10)
-    return waiting
 
 
-def report(workload: Workload) -> bool:
-    seen, sound = workload.seen(), True
-    table = Table("Effect", "Asked", "Seen", "Duplicated", "Lost", "Resolved")
-    for kind, refs in workload.asked.items():
-        duplicated, lost = [ref for ref in refs if seen[ref] > 1], [ref for ref in refs if not seen[ref]]
+def report(workload: Workload, person: Person) -> list[str]:
+    """Print the table, and give what is wrong in it."""
+    arrivals, resolved, faults = workload.arrivals(), set(person.resolved.values()), []
+    rows = [
+        ["Effect", "Asked", "Declared", "In lanes", "Seen", "Duplicated", "Lost", "Out of order", "Resolved"]
+    ]
+    for kind, title in KINDS.items():
+        asked = [effect for effect in workload.asked if effect.kind == kind]
+        found = judge(asked, arrivals)
+        wrong = {"Duplicated": found.duplicated, "Lost": found.lost, "Out of order": found.out_of_order}
         counts = (
-            len(refs),
-            sum(seen[ref] for ref in refs),
-            len(duplicated),
-            len(lost),
-            workload.resolved[kind],
+            len(asked),
+            sum(effect.is_declared for effect in asked),
+            sum(effect.lane is not None for effect in asked),
+            found.seen,
+            *map(len, wrong.values()),
+            sum(effect.ref in resolved for effect in asked),
         )
-        table.add_row(KINDS[kind], *map(str, counts))
-        if duplicated or lost:
-            sound = False
-            console.print(f"Duplicated: {duplicated[:20]}; lost: {lost[:20]}", style="red")
-    console.print(table)
-    return sound
+        rows.append([title, *counts])
+        faults += [f"{what}: {', '.join(refs[:20])}" for what, refs in wrong.items() if refs]
+    print_table("What the targets saw", rows)
+    return faults
 
 
 def main() -> int:
@@ -127,31 +156,50 @@ def main() -> int:
     logs = temporary_folder("chaos")
     console.print(f"Starting servers. The replicas log to {logs}")
     with ExitStack() as running:
-        apiserver = running.enter_context(ApiServer())
-        postgres = running.enter_context(Postgres())
-        rabbitmq = running.enter_context(RabbitMQ())
+        servers = [running.enter_context(server()) for server in (ApiServer, Postgres, RabbitMQ)]
+        apiserver, postgres, rabbitmq = servers
         billing = running.enter_context(Billing())
         apiserver.cluster.install_crds()
         namespace = apiserver.cluster.namespace("chaos")
-        workload = Workload(namespace, billing, postgres, rabbitmq, arguments.seed)
-        workload.prepare()
-        replicas = [
-            running.enter_context(
-                Operator(namespace, leader_election=arguments.leader_election, folder=logs / name)
-            )
-            for name in ["replica-1", "replica-2"]
-        ]
-        tally = knock_over(workload, replicas, [apiserver, postgres, rabbitmq], arguments)
-        stuck = drain(workload, replicas, arguments.patience)
-        sound = report(workload)
 
-    console.print(", ".join(f"{what}: {count}" for what, count in sorted(tally.items())))
-    for line in stuck[:20]:
-        console.print(f"Stuck: {line}", style="red")
-    passed = sound and not stuck
-    verdict = "No duplicate, no loss" if passed else "FAILED"
+        addresses = [f"{HOST}:{free_port()}" for _ in range(arguments.replicas)]
+        senders, environment = None, {}
+        if arguments.store:
+            from tests.testbed.store import new_store
+
+            servers.insert(0, running.enter_context(Store()))
+            environment = {"FIXPOINT_STORE": new_store(servers[0])}
+            urls = [f"http://{address}/inbox/{namespace.name}" for address in addresses]
+            senders = running.enter_context(Senders(urls))
+        workload = Workload(namespace, billing, postgres, rabbitmq, senders, arguments.seed)
+        workload.prepare(arguments.lost_replies)
+        operators = [
+            running.enter_context(
+                Operator(
+                    namespace,
+                    *(["--inbox-address", address] if senders else []),
+                    leader_election=arguments.leader_election,
+                    env=environment,
+                    folder=logs / f"replica-{number}",
+                )
+            )
+            for number, address in enumerate(addresses, 1)
+        ]
+        replicas = Replicas(operators, random.Random(arguments.seed), elected=arguments.leader_election)
+        person = Person(workload)
+        with person.on_call(LONGEST_FREEZE) if senders else nullcontext():
+            knock_over(workload, replicas, servers, arguments)
+        stuck = drain(workload, replicas, person, arguments.patience)
+        faults = report(workload, person) + [f"Stuck: {line}" for line in stuck[:20]]
+        faults += senders.wrong_answers[:20] if senders else []
+
+    replicas.tally["leaders elected"] = replicas.count_in_logs("Leading: took the Lease")
+    console.print(", ".join(f"{what}: {count}" for what, count in sorted(replicas.tally.items())))
+    for line in faults:
+        console.print(line, style="red")
+    verdict = "FAILED" if faults else "No duplicate, no loss, no lane out of order"
     console.print(f"{verdict}, in {time.monotonic() - started:.0f} s.", style="bold")
-    return 0 if passed else 1
+    return 1 if faults else 0
 
 
 if __name__ == "__main__":
