@@ -10,7 +10,7 @@ import psutil
 
 from tests.testbed.cluster import FIXPOINT, Namespace
 from tests.testbed.ports import answers_ok
-from tests.testbed.process import Process
+from tests.testbed.process import Process, peak_rss_bytes
 from tests.testbed.server import Server
 
 
@@ -93,8 +93,7 @@ class Operator(Server):
         return times.user + times.system
 
     def peak_rss_bytes(self) -> int:
-        status = Path(f"/proc/{self._handle().pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+        return peak_rss_bytes(self._handle().pid)
 
     def _handle(self) -> psutil.Process:
         if handle := self.process.handle:

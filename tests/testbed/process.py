@@ -35,6 +35,11 @@ def kill_all_under(folder: Path) -> None:
         Process(pid_file.parent, pid_file.stem).kill()
 
 
+def peak_rss_bytes(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
 class Process:
     def __init__(self, folder: Path, name: str) -> None:
         self.name = name
@@ -81,6 +86,14 @@ class Process:
                 return process
         return None
 
+    def family(self) -> list[psutil.Process]:
+        """The live process and its descendants."""
+        if not (process := self.handle):
+            return []
+        with suppress(psutil.NoSuchProcess):
+            return [process, *process.children(recursive=True)]
+        return [process]
+
     @property
     def running(self) -> bool:
         return self.handle is not None
@@ -111,10 +124,7 @@ class Process:
 
     def kill(self) -> None:
         """SIGKILL the process and its descendants."""
-        if process := self.handle:
-            family = [process]
-            with suppress(psutil.NoSuchProcess):
-                family += process.children(recursive=True)
+        if family := self.family():
             for member in family:
                 with suppress(psutil.NoSuchProcess):
                     member.kill()

@@ -130,13 +130,13 @@ def database_program(package: str, name: str) -> Path:
     return folder / name
 
 
-def pinned_python() -> Path:
-    """A Python that has the servers from PyPI. Their dependencies stay out of Fixpoint's environment."""
+def pinned_python(requirements: Path = PINNED / "requirements.txt") -> Path:
+    """A Python that has servers from PyPI. Their dependencies stay out of Fixpoint's environment."""
     uv = Path(sys.executable).with_name("uv")
     folder = _install_pinned(
-        ["requirements.txt"],
+        [requirements],
         [uv, "venv", "--clear", "--python", sys.executable, "venv"],
-        [uv, "pip", "sync", "--python", "venv", "requirements.txt"],
+        [uv, "pip", "sync", "--python", "venv", requirements.name],
     )
     return folder / "venv" / "bin" / "python"
 
@@ -144,25 +144,26 @@ def pinned_python() -> Path:
 def pinned_node_script(name: str) -> Path:
     """A program of the servers from npm, to be run with `node`."""
     install = [program("npm"), "ci", "--ignore-scripts", "--no-audit", "--no-fund"]
-    return _install_pinned(["package.json", "package-lock.json"], install) / "node_modules" / ".bin" / name
+    folder = _install_pinned([PINNED / "package.json", PINNED / "package-lock.json"], install)
+    return folder / "node_modules" / ".bin" / name
 
 
-def _install_pinned(files: list[str], *commands: list[object]) -> Path:
+def _install_pinned(files: list[Path], *commands: list[object]) -> Path:
     """Runs the commands beside copies of the files, once for each version of those."""
-    digest = hashlib.sha256(b"".join((PINNED / name).read_bytes() for name in files)).hexdigest()
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     folder = CACHE / "pinned" / digest[:16]
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "install.lock"):
         if (folder / "installed").exists():
             return folder
-        print(f"Installing the servers of {PINNED / files[0]} into {folder}", file=sys.stderr)
-        for name in files:
-            shutil.copy(PINNED / name, folder)
+        print(f"Installing the servers of {files[0]} into {folder}", file=sys.stderr)
+        for file in files:
+            shutil.copy(file, folder)
         try:
             for command in commands:
                 run_setup(command, folder)
         except RuntimeError as error:
-            raise ProvisionError(f"Could not install the servers of {PINNED / files[0]}: {error}") from error
+            raise ProvisionError(f"Could not install the servers of {files[0]}: {error}") from error
         (folder / "installed").touch()
     return folder
 
