@@ -6,6 +6,10 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 
 
+def loop_time() -> float:
+    return asyncio.get_running_loop().time()
+
+
 class CallTimer:
     def __init__(self, timeout: asyncio.Timeout, may_pause: bool, outer: "CallTimer | None") -> None:
         # False for a send: an effect must not start after its recorded deadline. An action that sees to

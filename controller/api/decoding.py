@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -11,6 +10,7 @@ from controller.api.base import Json
 from controller.api.call_timer import untimed
 from controller.api.canonical import nests_deeper
 from controller.api.limits import KIB, MAX_JSON_CONTAINERS, MAX_JSON_VALUES, MAX_NESTING
+from controller.api.numbers import finite
 
 T = TypeVar("T")
 
@@ -27,12 +27,6 @@ class OverLimit(ValueError):
     pass
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a number")
-    return number
-
-
 def parse_json(text: str) -> Json:
     # Counted before decoding, strings and all: an overestimate that costs no memory.
     containers = text.count("{") + text.count("[")
@@ -40,7 +34,7 @@ def parse_json(text: str) -> Json:
         raise OverLimit(f"made of over {MAX_JSON_CONTAINERS:,} maps and lists, or {MAX_JSON_VALUES:,} values")
     too_deep = OverLimit(f"nested more than {MAX_NESTING} levels deep")
     try:
-        value = json.loads(text, parse_float=_finite, parse_constant=_finite)
+        value = json.loads(text, parse_float=finite, parse_constant=finite)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:

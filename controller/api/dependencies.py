@@ -51,7 +51,7 @@ class Dependencies(Protocol):
     def keep_only(self, owner: Owner, dependencies: Set[Dependency]) -> None:
         """Called at the end of a pass."""
 
-    def wake(self, owner: Owner) -> None:
+    def wake(self, owner: Owner, asker: Owner) -> None:
         """Another owner's pass has something for this one."""
 
 

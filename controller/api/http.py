@@ -164,6 +164,10 @@ class Write(Writing, Upload):
     """The resource's id, from the answer. Default: on create `${result.id}`, or else the end of the
     `Location` header; an update keeps the id."""
 
+    @property
+    def has_own_body(self) -> bool:
+        return self.body is not None or bool(self.graphql or self.base64 or self.multipart)
+
 
 class Create(Write):
     """The call that creates the resource."""

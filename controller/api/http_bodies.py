@@ -7,6 +7,8 @@ from pydantic import Field
 from controller.api.base import Choice, Json, Model
 from controller.api.marks import Render
 
+FORM = "application/x-www-form-urlencoded"
+
 
 class GraphQl(Model):
     """A GraphQL request, sent by POST. An answer with `errors` never counts as done, or as absent."""

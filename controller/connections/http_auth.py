@@ -4,14 +4,13 @@ import base64
 from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
+from controller.api.http_bodies import FORM
 from controller.api.http_connection import OAuth2
 from controller.connections.credentials import strip_newline
 from controller.connections.http_address import parse_url
 from controller.connections.http_tokens import NoToken, is_usable, lifetime_of, quote_answer
 from controller.connections.http_transport import Transport
 from controller.expressions.redaction import Redactor
-
-FORM = "application/x-www-form-urlencoded"
 
 
 def basic_credentials(username: str, password: str) -> str:

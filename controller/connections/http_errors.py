@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from controller.api.base import Json, JsonObject, moment_of
-from controller.api.http_dates import http_date
+from controller.api.http_dates import http_date, unix_seconds
 
 RATE_LIMIT_CODES = frozenset(
     {
@@ -26,7 +26,6 @@ CREDENTIAL_CODES = frozenset(
 )
 
 _LIMIT_PREFIXES = ("x-ratelimit-", "x-rate-limit-", "ratelimit-")
-_LATEST_UNIX_TIME = 1e11  # in seconds the year 5138, in milliseconds 1973
 NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
 _XML_CODE = re.compile(r"<Error>.{0,200}?<Code>(\w+)</Code>", re.DOTALL)
 
@@ -78,7 +77,7 @@ def limit_header(headers: Mapping[str, str], name: str) -> str | None:
 def seconds_until(when: str, now: float) -> float | None:
     """`when` is a date, a number of seconds, or a Unix time in seconds or milliseconds."""
     if NUMBER.fullmatch(when):
-        number = float(when) / 1000 if float(when) > _LATEST_UNIX_TIME else float(when)
+        number = unix_seconds(float(when))
         # The two readings lie decades apart, so the nearer is the one that is meant.
         return min(number, number - now, key=abs)
     with suppress(ValueError, OverflowError):

@@ -6,7 +6,6 @@ deleted one in place. So "not there" counts only from a token that was issued fo
 route that turns strangers away, which is found out by asking it once with no token.
 """
 
-import asyncio
 import json
 import math
 import re
@@ -21,10 +20,11 @@ from yarl import URL
 
 from controller.api.base import Json, JsonObject, seconds
 from controller.api.budget import ANSWERS
+from controller.api.call_timer import loop_time
+from controller.api.http_bodies import FORM
 from controller.api.http_connection import Login
 from controller.api.problems import Invalid, Waiting
 from controller.connections.credentials import strip_newline
-from controller.connections.http_auth import FORM
 from controller.connections.http_errors import CREDENTIAL_CODES, graphql_codes, seconds_until
 from controller.connections.http_response import Response
 from controller.connections.http_tokens import NoToken, Token, Tokens, is_usable, lifetime_of, quote_answer
@@ -40,10 +40,6 @@ _LOGIN_PAGE = re.compile("(log|sign)[-_]?(in|on)", re.IGNORECASE)
 # When a new token is refused too, the token is not the trouble.
 _FUTILE_SECONDS = 15.0
 _ROUTES_REMEMBERED = 256
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()
 
 
 def _without_newlines(value: Json) -> Json:
@@ -151,23 +147,23 @@ class LoggedIn:
         self._closed_to_strangers: FIFOCache[tuple[str, int], None] = FIFOCache(_ROUTES_REMEMBERED)
 
     async def send(self, request: Request) -> Response:
-        began = _now()
+        began = loop_time()
         token = await self._tokens.current(request.redactor, request.until)
         response = await self._send_with(token, request)
         if token.received_at < began:
             if not await self._is_worth_repeating(request, response):
-                token.is_retired |= _may_be_about_token(response) and _now() >= self._futile_until
+                token.is_retired |= _may_be_about_token(response) and loop_time() >= self._futile_until
                 rereading = partial(self._needs_rereading, request, response.status, token)
                 return replace(response, needs_rereading=rereading)
             token.is_retired = True
             # A write that is begun late would mostly end in doubt.
-            if _now() > (began + request.until) / 2:
+            if loop_time() > (began + request.until) / 2:
                 raise NotSent(f"the target answered {response.status}, too late to log in and ask again")
             response = await self._send_with(
                 await self._tokens.current(request.redactor, request.until), request
             )
         if _is_denied(response):
-            self._futile_until = _now() + _FUTILE_SECONDS
+            self._futile_until = loop_time() + _FUTILE_SECONDS
         return response
 
     async def _send_with(self, token: Token, request: Request) -> Response:
@@ -183,7 +179,7 @@ class LoggedIn:
         if response.is_replay:
             return False
         if _is_denied(response):
-            return _now() >= self._futile_until
+            return loop_time() >= self._futile_until
         if request.method not in ("GET", "HEAD"):
             return response.status in _NOT_THERE
         if response.status in _NOT_THERE:

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from controller.api.base import Json
+from controller.api.call_timer import loop_time
 from controller.api.decoding import parse_json
 from controller.connections.http_errors import seconds_until
 from controller.connections.http_response import Response
@@ -67,10 +68,6 @@ class Token:
     is_retired: bool = False
 
 
-def _now() -> float:
-    return asyncio.get_running_loop().time()
-
-
 class Tokens:
     def __init__(self, issuer: Issuer, connection: LiveConnection) -> None:
         self._issuer = issuer
@@ -83,16 +80,16 @@ class Tokens:
 
     async def current(self, redactor: Redactor, until: float) -> Token:
         """Raises NotSent. It leaves time before `until` for the call that needs the token."""
-        patience = (until - _now()) * CONNECT_SHARE
+        patience = (until - loop_time()) * CONNECT_SHARE
         # The issuer gives up first, as it can say what it was waiting for.
-        until = _now() + patience * _ISSUERS_SHARE
+        until = loop_time() + patience * _ISSUERS_SHARE
         self._hide(redactor)
         try:
             async with asyncio.timeout(patience), self._fetching:
                 last = self._issued[-1] if self._issued else None
-                if last is None or last.is_retired or _now() >= last.renew_at:
+                if last is None or last.is_retired or loop_time() >= last.renew_at:
                     if last and last.is_retired:
-                        await asyncio.sleep(last.received_at + _SHORTEST_GAP - _now())
+                        await asyncio.sleep(last.received_at + _SHORTEST_GAP - loop_time())
                     await self._fetch(redactor, until)
         except TimeoutError:
             raise NotSent(f"{self._issuer.failure}: timed out") from None
@@ -108,7 +105,7 @@ class Tokens:
                 redactor.add(_LABEL.sub("", part))
 
     async def _fetch(self, redactor: Redactor, until: float) -> None:
-        if (asked_at := _now()) < self._failure_stands_until:
+        if (asked_at := loop_time()) < self._failure_stands_until:
             raise NotSent(self._failure)
         try:
             value, lifetime = await self._issuer.issue(redactor, until)
@@ -116,7 +113,7 @@ class Tokens:
             self._note_failure(error)
             raise NotSent(self._failure) from None
         self._refusals = 0
-        self._issued.append(Token(value, _now(), asked_at + lifetime - min(_RENEW_EARLY, lifetime / 4)))
+        self._issued.append(Token(value, loop_time(), asked_at + lifetime - min(_RENEW_EARLY, lifetime / 4)))
 
     def _note_failure(self, error: Exception) -> None:
         self._failure, pause = f"{self._issuer.failure}: {error}", _SHORTEST_GAP
@@ -130,7 +127,7 @@ class Tokens:
                     f"or until Connection {self._connection.name} or its Secret changes"
                 )
             pause = max(pause, min(error.retry_after or 0, LONGEST_PAUSE))
-        self._failure_stands_until = _now() + pause
+        self._failure_stands_until = loop_time() + pause
 
 
 def is_usable(token: Json) -> bool:

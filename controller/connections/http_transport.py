@@ -16,7 +16,7 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from controller.api.budget import ANSWERS
-from controller.api.call_timer import timed
+from controller.api.call_timer import loop_time, timed
 from controller.api.spool import Spool
 from controller.connections.http_response import (
     ReadAs,
@@ -208,7 +208,7 @@ class Transport:
         read_as: ReadAs = "auto",
     ) -> Response:
         """Raises NotSent or NoAnswer. `until` is on the loop's clock."""
-        patience = until - asyncio.get_running_loop().time()
+        patience = until - loop_time()
         if patience <= 0:
             raise NotSent("the Connection's timeout ran out")
         limits = aiohttp.ClientTimeout(total=None, connect=patience * CONNECT_SHARE)
@@ -238,7 +238,7 @@ async def _receive(
     claim = object()
     try:
         with Spool(ANSWERS.current) as spool:
-            patience = until - asyncio.get_running_loop().time()
+            patience = until - loop_time()
             # A short body has mostly come with its headers.
             async with nullcontext() if raw.content.is_eof() else timed(patience, may_pause=True):
                 await read_content(raw, spool)

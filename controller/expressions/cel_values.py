@@ -5,18 +5,12 @@ CEL has no whole number beyond 64 bits, so it is given the digits as bytes. Thos
 """
 
 import json
-import math
 from datetime import datetime, timedelta
 from typing import Any
 
+from controller.api.numbers import INT64, finite
+
 _CEL_INTEGERS = range(-(2**63), 2**64)
-_STORED_INTEGERS = range(-(2**63), 2**63)
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError("it has a number that is not finite")
-    return number
 
 
 class Converter:
@@ -43,7 +37,7 @@ class Converter:
                 value[self._into_cel(key)] = self._into_cel(member)
         elif isinstance(value, list):
             value[:] = map(self._into_cel, value)
-        elif isinstance(value, int) and value not in _STORED_INTEGERS:
+        elif isinstance(value, int) and value not in INT64:
             # Such an id is stored as text, and a search for it must find the thing, or it is made again.
             if str(value) == self._id:
                 return self._id
@@ -76,7 +70,7 @@ class Converter:
 
     def decode(self, text: str) -> Any:
         try:
-            value = json.loads(text, parse_float=_finite, parse_constant=_finite)
+            value = json.loads(text, parse_float=finite, parse_constant=finite)
         except ValueError as error:
             raise ValueError(f"the text is not valid JSON: {error}") from None
         return self._into_cel(value)

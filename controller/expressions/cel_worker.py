@@ -1,6 +1,7 @@
 """The child process that runs CEL: a JSON request on each line of stdin, an answer on each line of stdout.
 
-Requests come in batches. An empty line ends a batch, and another its answers, which may be to only its first few.
+Requests come in batches. An empty line ends a batch, and another ends the answers to its first few.
+
 CEL bounds neither its time nor its memory, and a crash in it is a crash of the process.
 """
 

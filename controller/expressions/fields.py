@@ -14,14 +14,15 @@ M = TypeVar("M", bound=Model)
 # Models around a field add levels of their own.
 _DEEPEST_PATH = MAX_NESTING + 8
 
+ANSWER_NAMES = frozenset({"result", "response"})
 _NAMES_BY_MARK = {
     Mark.SEES_ID: ("id",),
     Mark.SEES_REQUEST: ("request",),
-    Mark.SEES_READ: ("result", "response"),
+    Mark.SEES_READ: ANSWER_NAMES,
     Mark.SEES_MEMBERS: ("member", "members"),
 }
 # What has a value only when the call is sent.
-LATE_NAMES = frozenset({*_NAMES_BY_MARK[Mark.SEES_READ], *_NAMES_BY_MARK[Mark.SEES_MEMBERS]})
+LATE_NAMES = frozenset({*ANSWER_NAMES, *_NAMES_BY_MARK[Mark.SEES_MEMBERS]})
 
 Names = frozenset[str]
 NO_NAMES: Names = frozenset()

@@ -10,7 +10,7 @@ from controller.api.marks import Render
 from controller.api.problems import Invalid, at
 from controller.expressions.completion import Completion
 from controller.expressions.evaluator import Evaluator, Scope
-from controller.expressions.fields import Site, conditions, sites_of
+from controller.expressions.fields import ANSWER_NAMES, Site, conditions, sites_of
 from controller.expressions.forms import ComputedSecret
 from controller.expressions.holes import SecretRef
 from controller.expressions.rendering import Rendering, check_placement, sole_placeholder
@@ -21,8 +21,6 @@ from controller.expressions.syntax import Expression, Selection
 from controller.expressions.values import Allowance, kind_of
 
 M = TypeVar("M", bound=Model)
-
-_ANSWER_NAMES = frozenset({"result", "response"})
 
 
 def _placeholders(template: Model | Json, only: Render | None = None) -> Iterator[tuple[Site, Placeholder]]:
@@ -140,7 +138,7 @@ class Templates:
                 condition_in(condition)
         for site, placeholder in _placeholders(template):
             is_answer = site.render is Render.ANSWER
-            visible = {*names, *(_ANSWER_NAMES if is_answer else ()), *site.sees}
+            visible = {*names, *(ANSWER_NAMES if is_answer else ()), *site.sees}
             # What is evaluated later has no mark for a path, so it goes by its name.
             render = Render.PATH if is_answer and site.path[-1:] == ("path",) else site.render
             with at(*site.path):

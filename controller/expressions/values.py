@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from controller.api.base import Json
 from controller.api.limits import MAX_NESTING, MIB
+from controller.api.numbers import INT64
 from controller.api.problems import Invalid
 
-_INT64 = range(-(2**63), 2**63)
 # The API server spells a smaller whole float in digits, so it comes back as an integer.
 _STORED_WITH_EXPONENT = 1e21
 _KINDS = (
@@ -49,7 +49,7 @@ class Allowance:
 def _number(value: float) -> float:
     if not math.isfinite(value):
         raise Invalid("the result is infinite or not a number, which JSON cannot hold")
-    return int(value) if value.is_integer() and int(value) in _INT64 else value
+    return int(value) if value.is_integer() and int(value) in INT64 else value
 
 
 def storable(value: Json, allowance: Allowance, levels: int = MAX_NESTING) -> Json:
@@ -63,7 +63,7 @@ def storable(value: Json, allowance: Allowance, levels: int = MAX_NESTING) -> Js
         if isinstance(value, float) and not 2**63 <= abs(value) < _STORED_WITH_EXPONENT:
             return value
     if isinstance(value, int | float):
-        if allowance.is_stored and int(value) not in _INT64:
+        if allowance.is_stored and int(value) not in INT64:
             raise Invalid(
                 "a whole number does not fit in 64 bits, so storing it would change it; "
                 "make it text with string()"

@@ -13,6 +13,7 @@ from controller.api.revision import Revision
 from controller.api.secret import check_secret_key, is_name
 from controller.api.steps import Step
 from controller.api.templates import TemplateSpec
+from controller.expressions.fields import ANSWER_NAMES
 from controller.expressions.mistakes import Undeclared, check_outputs_exist, undeclared_outputs
 from controller.expressions.selections import UNKNOWN, Scope
 from controller.expressions.templates import Templates, condition_in
@@ -23,7 +24,6 @@ from controller.program.memo import Memo
 from controller.program.waits import terms_of
 
 _EVERYWHERE = frozenset({"inputs", "steps", "metadata", "startedAt"})
-_ANSWER = frozenset({"result", "response"})
 
 _well_formed: Memo[list[Undeclared]] = Memo()
 _rehearsed: Memo[bool] = Memo()
@@ -194,7 +194,7 @@ async def _check_steps(steps: Sequence[Step], templates: Templates) -> None:
 
 async def _check_step(step: Step, earlier: Set[str], templates: Templates) -> None:
     names = _EVERYWHERE | {"item"} if step.for_each else _EVERYWHERE
-    judging = names | _ANSWER | ({"id"} if step.action_name == "ensure.http" else set())
+    judging = names | ANSWER_NAMES | ({"id"} if step.action_name == "ensure.http" else set())
     action, template = step.verb.chosen()
     parts = [
         (("when",), step.when, names),
@@ -246,7 +246,7 @@ async def _rehearse(instance: StepInstance, is_stack: bool, actions: Actions) ->
     if step.undo:
         await _rehearse_call(instance, "undo", scope, actions)
     with at("outputs"):
-        await templates.value(step.outputs, scope | dict.fromkeys(_ANSWER, UNKNOWN))
+        await templates.value(step.outputs, scope | dict.fromkeys(ANSWER_NAMES, UNKNOWN))
 
 
 async def _rehearse_call(instance: StepInstance, field: str, scope: Scope, actions: Actions) -> None:

@@ -22,7 +22,8 @@ from controller.engine.journal import Journal
 from controller.engine.machine import LONGEST_RECHECK
 from controller.engine.resolutions import Requests
 from controller.program.compiled import Program
-from controller.reconcile.calls import Caller, Executor
+from controller.reconcile.caller import Caller
+from controller.reconcile.calls import Executor
 from controller.reconcile.outputs import Outputs
 from controller.reconcile.recorder import Recorder
 from controller.reconcile.reports import Proposal, Report, outputs_of

@@ -32,8 +32,9 @@ from controller.reconcile.reports import (
     summarise,
 )
 from controller.reconcile.steps import holding, once
+from controller.reconcile.steps.cycle import RECHECK_SECONDS
 from controller.reconcile.steps.runner import StepRunner
-from controller.reconcile.steps.tracker import RECHECK_SECONDS, delete_call_from_template, forget_deleted
+from controller.reconcile.steps.tracker import delete_call_from_template, forget_deleted
 from controller.state.holders import Holding
 
 SHORTEST_INTERVAL = 1.0

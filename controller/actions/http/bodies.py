@@ -12,7 +12,7 @@ from controller.actions.http.comparison import (
     values_at,
     without_paths,
 )
-from controller.actions.http.encoding import content_type_in, is_json
+from controller.actions.http.encoding import content_type_in, takes_plain_text
 from controller.actions.http.finding import View
 from controller.actions.http.naming import without_version
 from controller.actions.protocol import Uncompared
@@ -60,9 +60,8 @@ def _fields_in(parts: Iterable[Part]) -> JsonObject:
 def update_of(spec: HttpResource) -> Update:
     """A PUT that left out a list with calls of its own would empty it."""
     update = spec.update or Update()
-    has_body = update.body is not None or update.graphql or update.base64 or update.multipart
-    keeps_lists = update.members and update.merge is None and update.method in (None, "PUT") and not has_body
-    return update.replace(merge=True) if keeps_lists else update
+    keeps_lists = update.members and update.merge is None and update.method in (None, "PUT")
+    return update.replace(merge=True) if keeps_lists and not update.has_own_body else update
 
 
 def updated(spec: HttpResource) -> Json:
@@ -77,7 +76,7 @@ def headers_of(spec: HttpResource, write: Writing) -> dict[str, str]:
 
 def encoding_of(spec: HttpResource, write: Writing | None) -> str:
     content_type = content_type_in(headers_of(spec, write or Write()))
-    return spec.encoding or ("Text" if content_type and not is_json(content_type) else "JSON")
+    return spec.encoding or ("Text" if takes_plain_text(content_type) else "JSON")
 
 
 def view_of(spec: HttpResource) -> View:

@@ -13,6 +13,7 @@ from controller.actions.http.checks import (
 )
 from controller.actions.http.encoding import ACTION_HEADERS, carries_key, with_key
 from controller.actions.http.finding import Match, View, look_up
+from controller.actions.http.graphql import only_errors
 from controller.actions.http.judging import CannotTell, holds, lack_of_body
 from controller.actions.http.session import Session
 from controller.actions.http.verdicts import Rulings, classify
@@ -27,6 +28,7 @@ from controller.connections.http import settings_of
 from controller.connections.http_response import Response
 from controller.connections.http_transport import NoAnswer, NotSent
 from controller.engine.outcomes import Absent, Done, Finding, NotYet, Outcome, Unavailable, Unknown
+from controller.expressions.fields import ANSWER_NAMES
 from controller.expressions.sealed import awaited_names
 
 C = TypeVar("C", bound=HttpCall)
@@ -101,7 +103,7 @@ class RequestEffect(Effect[C], Generic[C]):
                 else call
             )
             session = await Session.open(context, keyed.headers, attempt.deadline)
-            if awaited_names(written.path) & {"result", "response"}:
+            if awaited_names(written.path) & ANSWER_NAMES:
                 session = replace(session, shown_path=written.path.partition("?")[0])
             url = session.url(call.path, keyed.query)
             response = await session.send(call.method, url, keyed)
@@ -117,7 +119,7 @@ class RequestEffect(Effect[C], Generic[C]):
         is_quoted = rulings.retry or rulings.failed or not response.is_success
         excerpt = session.excerpt(response) if is_quoted else ""
         if call.graphql and not is_quoted:
-            excerpt = session.errors_in(response)
+            excerpt = session.excerpt(only_errors(response))
         outcome = classify(call, response, rulings, attempt.in_doubt, heading, excerpt)
         if not isinstance(outcome, Done):
             return outcome

@@ -54,21 +54,29 @@ def check_key_is_promised(guard: str | None, connection: JsonObject) -> None:
 def check_body(body: ReadBody, method: str) -> None:
     check_map("form", body.form)
     if body.graphql:
-        with at("graphql"):
-            check_map("variables", body.graphql.variables)
-            if "${" in body.graphql.query:
-                raise Invalid("takes no ${...}: write $name, and give its value in variables", ("query",))
-        if method != "POST":
-            raise Invalid(f"is {method}, but graphql is sent by POST", ("method",))
+        check_graphql(body.graphql.query, body.graphql.variables, method)
     if isinstance(body, Upload):
-        _check_base64(body.base64)
-        for index, part in enumerate(body.multipart or ()):
-            with at("multipart", index):
-                _check_base64(part.base64)
+        check_upload(body)
 
 
-def _check_base64(text: str | None) -> None:
-    if text is not None and "${" not in text:
+def check_graphql(query: str, variables: Json, method: str) -> None:
+    with at("graphql"):
+        check_map("variables", variables)
+        if "${" in query:
+            raise Invalid("takes no ${...}: write $name, and give its value in variables", ("query",))
+    if method != "POST":
+        raise Invalid(f"is {method}, but graphql is sent by POST", ("method",))
+
+
+def check_upload(upload: Upload) -> None:
+    check_base64(upload.base64)
+    for index, part in enumerate(upload.multipart or ()):
+        with at("multipart", index):
+            check_base64(part.base64)
+
+
+def check_base64(text: Json) -> None:
+    if isinstance(text, str) and "${" not in text:
         decode_base64(text)
 
 

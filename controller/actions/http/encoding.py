@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterator, Mapping
 from email.message import Message
+from typing import TypeVar
 from urllib.parse import quote
 
 from urllib3 import encode_multipart_formdata
@@ -11,11 +12,12 @@ from urllib3.fields import RequestField
 from controller.api.base import Json, JsonObject
 from controller.api.canonical import canonical, digest, plain_text
 from controller.api.http import HttpCall
-from controller.api.http_bodies import Part, ReadBody, Upload
+from controller.api.http_bodies import FORM, Part, ReadBody, Upload
 from controller.api.http_connection import Idempotency
 from controller.api.problems import Invalid, at
 from controller.connections.http import clean_headers
-from controller.connections.http_auth import FORM
+
+B = TypeVar("B", bound=ReadBody)
 
 JSON = "application/json"
 BYTES = "application/octet-stream"
@@ -60,14 +62,18 @@ def encode_query(fields: JsonObject) -> str:
     return _encode(fields, index_lists=False)
 
 
-def _fields_of(call: HttpCall) -> Json:
-    return call.json_ if call.form is None else call.form
+def fields_of(body: ReadBody) -> Json:
+    return body.json_ if body.form is None else body.form
+
+
+def with_fields(body: B, fields: JsonObject) -> B:
+    return body.replace(json_=fields) if body.form is None else body.replace(form=fields)
 
 
 def carries_key(call: HttpCall, idempotency: Idempotency | None) -> bool:
     if idempotency is None or (call.method in SAFE_METHODS and call.guard != "Key"):
         return False
-    return idempotency.body_field is None or isinstance(_fields_of(call), dict)
+    return idempotency.body_field is None or isinstance(fields_of(call), dict)
 
 
 def _with_field(fields: Json, path: list[str], key: str) -> JsonObject:
@@ -90,8 +96,8 @@ def with_key(call: HttpCall, idempotency: Idempotency, key: str) -> HttpCall:
                 "the operator puts the step's key here; remove it", ("query", idempotency.query_param)
             )
         return call.replace(query={**call.query, idempotency.query_param: key})
-    fields = _with_field(_fields_of(call), (idempotency.body_field or "").split("."), key)
-    return call.replace(json_=fields) if call.form is None else call.replace(form=fields)
+    fields = _with_field(fields_of(call), (idempotency.body_field or "").split("."), key)
+    return with_fields(call, fields)
 
 
 def decode_base64(text: Json) -> bytes:
@@ -110,6 +116,11 @@ def _parsed(content_type: str) -> Message:
 
 def is_json(content_type: str) -> bool:
     return "json" in _parsed(content_type).get_content_subtype()
+
+
+def takes_plain_text(content_type: str) -> bool:
+    """Whether a string goes as it is, and not in JSON's quotes."""
+    return bool(content_type) and not is_json(content_type)
 
 
 def _encode_text(text: Json, content_type: str) -> bytes:
@@ -148,7 +159,7 @@ def encode_body(body: ReadBody, own_type: str = "", shared_type: str = "") -> tu
 
     The Connection's, such as a vendor's flavour of JSON, cannot be meant for a form or a file.
     """
-    if isinstance(body.json_, str) and shared_type and not (own_type or is_json(shared_type)):
+    if isinstance(body.json_, str) and not own_type and takes_plain_text(shared_type):
         return _encode_text(body.json_, shared_type), shared_type
     if body.json_ is not None:
         return canonical(body.json_).encode(), own_type or shared_type or JSON

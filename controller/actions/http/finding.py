@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from controller.actions.http.graphql import graphql_problem
 from controller.actions.http.judging import CannotTell, holds, id_of, judging, value_of
@@ -19,7 +19,7 @@ from controller.connections.http_response import ReadAs, Response
 from controller.expressions.templates import mentions
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class View:
     """How an answer shows a thing."""
 
@@ -28,7 +28,7 @@ class View:
     read_as: ReadAs = "auto"
     has_members: bool = False
 
-    @property
+    @cached_property
     def picks_by_id(self) -> bool:
         return mentions([self.observed, self.gone_when], "id")
 
@@ -146,7 +146,9 @@ async def _search(session: Session, lookup: Lookup, view: View, replaced_ids: Se
     match = None
     # One that does not mention `result` is about the answer to another read, and would hide every match.
     gone_when = view.gone_when if mentions(view.gone_when, "result") else None
-    async for page in pages_from(await Page.first(session, "lookup", lookup)):
+    first = await Page.first(session, "lookup", lookup)
+    first.require_body()
+    async for page in pages_from(first):
         with judging(page.name, page.response.variables()):
             matches = await _matches_on(page, gone_when, replaced_ids)
         for found in matches:

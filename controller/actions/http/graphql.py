@@ -1,5 +1,9 @@
 """A GraphQL answer, whose status says little: most servers answer 200 whatever happened."""
 
+from dataclasses import replace
+
+from controller.actions.http.comparison import values_at
+from controller.api.canonical import canonical
 from controller.connections.http_errors import graphql_codes, graphql_errors
 from controller.connections.http_response import Response
 
@@ -24,6 +28,14 @@ def errors_in_data(response: Response) -> str | None:
             if isinstance(value, list) and value and (name == "errors" or name.endswith("Errors")):
                 return f"data.{field}.{name}"
     return None
+
+
+def only_errors(response: Response) -> Response:
+    """For quoting: without the data beside them, which may hold a new credential."""
+    errors = response.body.get("errors") if isinstance(response.body, dict) else None
+    if not errors and (path := errors_in_data(response)):
+        errors = values_at(response.body, [path])[0][1]
+    return replace(response, body=errors or None, text=canonical(errors) if errors else "")
 
 
 def may_have_run(response: Response) -> bool:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from controller.actions.protocol import Context, Observation
 from controller.api.base import Json, JsonObject
 from controller.api.http import HttpCall
+from controller.api.numbers import INT64
 from controller.api.problems import Invalid
 from controller.connections.http_transport import NotSent
 from controller.engine.outcomes import Unavailable
@@ -118,5 +119,4 @@ async def id_of(context: Context, field: str, expression: str, answer: JsonObjec
         raise CannotTell(f"{field} must give a whole number or a string that is not empty", stalled=True)
     if context.redactor.leaks(found):
         raise CannotTell(f"{field} gives a secret value, which cannot be stored as an id", stalled=True)
-    # The API server would round it.
-    return str(found) if isinstance(found, int) and not -(2**63) <= found < 2**63 else found
+    return str(found) if isinstance(found, int) and found not in INT64 else found

@@ -26,6 +26,7 @@ from controller.api.receipt import Protection
 from controller.api.status import Guard
 from controller.connections.http_transport import NotSent
 from controller.engine.outcomes import Done, NotYet, Outcome, Refused
+from controller.expressions.fields import ANSWER_NAMES
 from controller.expressions.sealed import awaited_names
 
 MEMBERS = "http.members"
@@ -121,7 +122,7 @@ async def _send_all(
         has_turn = index == 0 or await context.required_connection.limiter.another_turn(max(0, patience))
         if (done and patience < 0) or not has_turn:
             return NotYet(f"{len(wanted) - index} more calls are needed to add and remove members")
-        if done and awaited_names(each.call) & {"result", "response"}:
+        if done and awaited_names(each.call) & ANSWER_NAMES:
             found = await _read(change, attempt, context)
         match outcome := await _send_one(each, found, _nth(attempt, index), context):
             case Done():

@@ -8,7 +8,7 @@ from typing import Self
 from yarl import URL
 
 from controller.actions.http.comparison import laid_over, scalars
-from controller.actions.http.encoding import encode_query
+from controller.actions.http.encoding import encode_query, fields_of, with_fields
 from controller.actions.http.judging import CannotTell, NoSuchList, judging, value_of
 from controller.actions.http.session import Session
 from controller.actions.http.verdicts import GONE
@@ -76,17 +76,16 @@ def _signs_of_more(body: Json, is_graphql: bool) -> Iterator[str]:
 
 
 async def pages_from(page: Page) -> AsyncIterator[Page]:
-    """Each is a good answer."""
-    asked = {(page.response.url, digest(_fields_of(page.request)))}
+    """`page` has passed `require_body`, and so has each that follows it."""
+    asked = {(page.response.url, digest(_question_in(page.request)))}
     while True:
-        page.require_body()
         yield page
         with judging(page.name, page.response.variables()):
             following = await _following(page)
         if following is None:
             return
         url, request = following
-        if (question := (url, digest(_fields_of(request)))) in asked:
+        if (question := (url, digest(_question_in(request)))) in asked:
             raise CannotTell(
                 f"the pages of {page.name} go in a circle; check {page.field}.next", stalled=True
             )
@@ -96,6 +95,7 @@ async def pages_from(page: Page) -> AsyncIterator[Page]:
             )
         asked.add(question)
         page = replace(page, request=request, response=await page.session.read(url, request))
+        page.require_body()
 
 
 async def joined(first: Page) -> Response:
@@ -127,22 +127,20 @@ def _join(earlier: Json, later: Json) -> Json:
     return earlier if later is None and isinstance(earlier, list | dict) else later
 
 
-def _fields_of(request: Lookup) -> Json:
-    if request.graphql:
-        return request.graphql.variables or {}
-    return request.json_ if request.form is None else request.form
+def _question_in(request: Lookup) -> Json:
+    return (request.graphql.variables or {}) if request.graphql else fields_of(request)
 
 
-def _with_fields(request: Lookup, fields: JsonObject) -> Lookup:
+def _with_question(request: Lookup, fields: JsonObject) -> Lookup:
     if request.graphql:
         return request.replace(graphql=request.graphql.replace(variables=fields))
-    return request.replace(json_=fields) if request.form is None else request.replace(form=fields)
+    return with_fields(request, fields)
 
 
 async def _named_next(page: Page) -> Json:
     request, response = page.request, page.response
     if request.next is not None:
-        asked = {"query": request.query, "variables" if request.graphql else "body": _fields_of(request)}
+        asked = {"query": request.query, "variables" if request.graphql else "body": _question_in(request)}
         answer = {**response.variables(), "request": asked}
         return await value_of(page.session.context, f"{page.field}.next", request.next, answer)
     header = response.headers.get("link", "")
@@ -157,9 +155,9 @@ async def _following(page: Page) -> tuple[URL, Lookup] | None:
     if named is False or all(value == "" for _, value in scalars(named)):
         return None
     if isinstance(named, dict):
-        if isinstance(fields := _fields_of(request), dict):
+        if isinstance(fields := _question_in(request), dict):
             in_body = {name: value for name, value in named.items() if name not in request.query}
-            request = _with_fields(request, laid_over(fields, in_body))
+            request = _with_question(request, laid_over(fields, in_body))
             named = {name: value for name, value in named.items() if name not in in_body}
         return address.with_parameters(url, encode_query(named)), request.replace(query=request.query | named)
     if not isinstance(named, str):

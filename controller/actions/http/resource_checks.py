@@ -1,19 +1,22 @@
 """What can be found wrong with a sealed `ensure.http` spec before anything is sent."""
 
-from controller.actions.http.bodies import declared_body
+from controller.actions.http.bodies import body_of, declared_body
 from controller.actions.http.checks import (
+    check_base64,
     check_body,
     check_conditions,
+    check_graphql,
     check_judged,
     check_lookup,
     check_map,
     check_reading,
     check_request,
+    check_upload,
 )
 from controller.actions.http.comparison import values_at
 from controller.actions.http.lists import is_only_a_list, list_at
 from controller.actions.http.naming import has_chosen_id, has_lost_its_id, is_nameless, says_which
-from controller.actions.http.writes import change_for, member_call
+from controller.actions.http.writes import member_call
 from controller.api.http import HttpResource, Members, Write, members_of
 from controller.api.problems import Invalid, at
 from controller.api.secret import check_secret_key
@@ -39,7 +42,7 @@ def check_resource(spec: HttpResource, deletes: bool) -> None:
     _check_naming(spec, deletes)
     if spec.update and spec.update.merge:
         check_map("desired", spec.desired, "must be a map, to go with update.merge")
-        if spec.update.body is not None or spec.update.graphql or spec.update.base64 or spec.update.multipart:
+        if spec.update.has_own_body:
             raise Invalid("sends the resource with desired laid over it; remove body", ("update", "merge"))
     if spec.create and spec.create.secret_outputs:
         with at("create", "secretOutputs", "data"):
@@ -67,7 +70,7 @@ def _check_desired(spec: HttpResource) -> None:
         raise Invalid(f"must be a string, to go with encoding: {spec.encoding}", ("desired",))
     if spec.encoding == "Base64":
         with at("desired"):
-            check_body(change_for(spec, Write(), "update"), "PUT")
+            check_base64(declared_body(spec))
 
 
 def _check_write(spec: HttpResource, write: Write, purpose: str) -> None:
@@ -82,8 +85,12 @@ def _check_write(spec: HttpResource, write: Write, purpose: str) -> None:
         check_map("body", declared_body(spec) if body is None and purpose != "delete" else body, _NOT_A_MAP)
     if write.extra and isinstance(body, str) and awaited_names(body):
         raise Invalid("cannot be added to a body that is built from result; put it in the body", ("extra",))
-    call = change_for(spec, write, purpose)
-    check_body(call, call.method)
+    sent = body_of(write, None if purpose == "delete" else declared_body(spec))
+    if write.graphql:
+        check_graphql(write.graphql.query, sent, write.method or "POST")
+    elif spec.encoding == "Base64":
+        check_base64(sent)
+    check_upload(write)
 
 
 def _check_members(spec: HttpResource, members: Members) -> None:

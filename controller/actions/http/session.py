@@ -1,24 +1,21 @@
 """The requests of one step within one time limit."""
 
-import asyncio
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 from yarl import URL
 
-from controller.actions.http.comparison import values_at
 from controller.actions.http.encoding import content_type_in, encode_body, encode_query, is_json
-from controller.actions.http.graphql import errors_in_data, graphql_problem
+from controller.actions.http.graphql import graphql_problem, only_errors
 from controller.actions.http.judging import CannotTell
 from controller.actions.http.verdicts import GONE, is_passing
 from controller.actions.protocol import Context
 from controller.api.base import JsonObject
 from controller.api.budget import ANSWERS
-from controller.api.call_timer import current_timer
-from controller.api.canonical import canonical
+from controller.api.call_timer import current_timer, loop_time
 from controller.api.http import Reading
 from controller.api.http_bodies import ReadBody
 from controller.api.problems import Invalid
@@ -73,9 +70,7 @@ class Session:
         patience = (
             context.required_connection.spec.timeout_seconds if deadline is None else deadline - time.time()
         )
-        until = (
-            asyncio.get_running_loop().time() + patience - min(patience * _SHARE_KEPT_BACK, _MOST_KEPT_BACK)
-        )
+        until = loop_time() + patience - min(patience * _SHARE_KEPT_BACK, _MOST_KEPT_BACK)
         try:
             cleaned = clean_headers(headers)
         except Invalid as problem:
@@ -142,16 +137,9 @@ class Session:
             return "(not quoted, as the step has secretOutputs)"
         return response.excerpt(self.context.redactor)
 
-    def errors_in(self, response: Response) -> str:
-        """Of a GraphQL answer, without the data beside them, which may hold a new credential."""
-        errors = response.body.get("errors") if isinstance(response.body, dict) else None
-        if not errors and (path := errors_in_data(response)):
-            errors = values_at(response.body, [path])[0][1]
-        return self.excerpt(replace(response, body=errors, text=canonical(errors))) if errors else ""
-
     def quoted(self, response: Response, request: Reading, remark: str = "") -> str:
         heading = f"{self.name(request.verb, response.url)} answered {response.status}{remark}"
-        excerpt = self.errors_in(response) if response.is_success else self.excerpt(response)
+        excerpt = self.excerpt(only_errors(response) if response.is_success else response)
         return f"{heading}: {excerpt}" if excerpt else heading
 
     def require_body(self, response: Response, request: Reading = _PLAIN_GET) -> None:

@@ -22,10 +22,11 @@ from controller.reconcile.context import PassContext
 from controller.reconcile.outputs import Wanted
 from controller.reconcile.reports import Proposal, Report, advice, label, listed, renamed_conflict
 from controller.reconcile.steps import EarlierSteps, Verb, history, rotation
+from controller.reconcile.steps.cycle import RECHECK_SECONDS, Cycle
 from controller.reconcile.steps.facts import Found, calls_for_update, creation_of, standing_facts
 from controller.reconcile.steps.holding import LookAgain, take_hold
 from controller.reconcile.steps.stops import named, stop_for_found, stop_for_missing, why_absent
-from controller.reconcile.steps.tracker import RECHECK_SECONDS, Cycle, Pinned, Tracker
+from controller.reconcile.steps.tracker import Pinned, Tracker
 
 # A target whose answers never agree must not hold the pass. Each part of a create takes one cycle.
 _MOST_CYCLES = 12

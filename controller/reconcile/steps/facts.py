@@ -22,7 +22,7 @@ from controller.expressions.holes import SecretRef
 from controller.expressions.redaction import mark_of
 from controller.expressions.sealed import secret_refs
 from controller.reconcile.steps import history, rotation
-from controller.reconcile.steps.tracker import Cycle
+from controller.reconcile.steps.cycle import Cycle
 
 _HASH_LENGTH = 8
 

@@ -17,7 +17,7 @@ from controller.engine import records
 from controller.reconcile.context import PassContext
 from controller.reconcile.reports import Report, advice, label
 from controller.reconcile.secrets import SecretResolver
-from controller.reconcile.steps.tracker import RECHECK_SECONDS, Cycle
+from controller.reconcile.steps.cycle import RECHECK_SECONDS, Cycle
 from controller.state.holders import Holding
 
 _CREATE_RECHECK_SECONDS = 1.0
@@ -114,7 +114,7 @@ async def _give_way(cycle: Cycle, ours: Holding, found: list[Holding], is_presen
     if not tracker.has_looked_again:
         silent = ctx.services.holders.yet_to_see(found, ours)
         for rival in silent:
-            ctx.services.dependencies.wake(rival.owner)
+            ctx.services.dependencies.wake(rival.owner, ctx.owner)
         if silent and (
             report := _waiting_for(cycle, silent[0], "to show that its thing at the same address is there")
         ):

@@ -24,7 +24,7 @@ from controller.ports import wherever_kept
 from controller.program.instances import StepInstance
 from controller.program.reads import OWNER_KINDS, owner_read_by, owners_read
 from controller.reconcile import cycles
-from controller.reconcile.calls import bounded
+from controller.reconcile.caller import bounded
 from controller.reconcile.context import PassContext
 from controller.reconcile.outputs import Wanted
 from controller.reconcile.reports import Proposal, Report

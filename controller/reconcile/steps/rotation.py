@@ -20,7 +20,8 @@ from controller.program.compiled import CompiledStep
 from controller.program.instances import instances_of
 from controller.reconcile.context import PassContext
 from controller.reconcile.reports import label
-from controller.reconcile.steps.tracker import Cycle, Tracker
+from controller.reconcile.steps.cycle import Cycle
+from controller.reconcile.steps.tracker import Tracker
 
 # A target that makes each thing and never answers must not be asked for ever.
 _MOST_OUTGOING = 3

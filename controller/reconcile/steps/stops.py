@@ -5,8 +5,8 @@ from controller.engine.ensure import Stop
 from controller.engine.outcomes import Absent
 from controller.reconcile.reports import Report, advice, label, listed
 from controller.reconcile.steps import rotation
+from controller.reconcile.steps.cycle import RECHECK_SECONDS, Cycle
 from controller.reconcile.steps.facts import Found
-from controller.reconcile.steps.tracker import RECHECK_SECONDS, Cycle
 
 _ADOPT = "--done (adopt it)"
 _NAMESAKE = "where something different has the same id"
