@@ -14,6 +14,7 @@ from controller.api.numbers import finite
 
 T = TypeVar("T")
 
+_JSON = json.JSONDecoder(parse_float=finite, parse_constant=finite)
 _DECODED_AT_ONCE = 64 * KIB
 # Decoded JSON can take twenty times its size, so large bodies take turns.
 _decoder = ThreadPoolExecutor(max_workers=1, thread_name_prefix="decoder")
@@ -34,7 +35,7 @@ def parse_json(text: str) -> Json:
         raise OverLimit(f"made of over {MAX_JSON_CONTAINERS:,} maps and lists, or {MAX_JSON_VALUES:,} values")
     too_deep = OverLimit(f"nested more than {MAX_NESTING} levels deep")
     try:
-        value = json.loads(text, parse_float=finite, parse_constant=finite)
+        value = _JSON.decode(text)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:

@@ -164,13 +164,15 @@ class Driver:
         if isinstance(heard, Accepted):
             return captured.replace(problem=None)
         problem, ref = heard.problem, heard.ref
+        if not (problem or ref or captured.problem or captured.secret_keys):
+            return captured
         if ref and self._caller.secrecy.redactor.leaks(ref):
             problem, ref = "its id holds a secret value, so it was not stored", None
         problems = "; ".join(filter(None, (problem, captured.problem)))
         return CapturedOutputs(
             outputs=captured.outputs,
             ref=ref or captured.ref,
-            problem=(problems and self._caller.secrecy.clean(problems)) or None,
+            problem=self._caller.secrecy.clean(problems) or None,
         )
 
     async def _captured_from(self, heard: Outcome | Finding) -> CapturedOutputs:

@@ -122,3 +122,15 @@ def test_no_other_spelling_or_wrapping_gives_a_prober_a_second_set_of_blocks():
     for text in (f"Key {LENT}", f"https://admin:{LENT}@", base64.b64encode(LENT.encode()).decode()):
         for run in (text[start : start + 12] for start in range(len(text) - 11)):
             assert (redactor.redact(run) != run) == redactor.leaks_part(run) == (run in blocks)
+
+
+@pytest.mark.parametrize("is_probed", [False, True])
+def test_what_one_redactor_learns_later_stays_out_of_another_that_began_alike(is_probed):
+    text = "common-secret-0123 later-secret-4567"
+    first, second = Redactor(is_probed=is_probed), Redactor(is_probed=is_probed)
+    for redactor in (first, second):
+        redactor.add("common-secret-0123")
+        assert redactor.redact(text) == f"{REDACTED} later-secret-4567"
+    first.add("later-secret-4567")
+    assert first.redact(text) == f"{REDACTED} {REDACTED}"
+    assert second.redact(text) == f"{REDACTED} later-secret-4567"
