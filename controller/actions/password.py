@@ -33,8 +33,7 @@ from controller.api.receipt import Protection
 from controller.api.secret import Secret, check_name, check_secret_key
 from controller.api.status import Guard
 from controller.cluster.client import Cluster, ClusterError, Rejected
-from controller.cluster.secret_keys import remove_keys
-from controller.cluster.secrets import read_secret, write_secret
+from controller.cluster.secrets import read_secret, remove_keys, write_secret
 from controller.connections.live import LiveConnection
 from controller.engine.outcomes import Absent, Done, NotYet, Outcome, Refused, Unavailable, Unknown
 from controller.expressions.sealed import has_unknown, secret_refs

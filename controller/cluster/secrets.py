@@ -1,7 +1,7 @@
 """Secrets in an owner's namespace: reading any, and writing only those made for that owner."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -85,4 +85,17 @@ async def write_secret(
         annotations = {SOURCES: canonical(noted) if noted else None}
         patch = {"metadata": {"resourceVersion": current.version, "annotations": annotations}, "data": data}
         path = path_of("Secret", owner.namespace, name)
+        await cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)
+
+
+async def remove_keys(cluster: Cluster, owner: Owner, current: Secret, keys: Iterable[str]) -> None:
+    """The Secret goes with its last key. One that someone else made stays whole."""
+    doomed = current.data.keys() & keys
+    if not (doomed and current.is_made_for(owner)):
+        return
+    path, unchanged = path_of("Secret", owner.namespace, current.name), {"resourceVersion": current.version}
+    if doomed == current.data.keys():
+        await cluster.request(OPERATOR, "DELETE", path, body={"preconditions": unchanged})
+    else:
+        patch = {"metadata": unchanged, "data": dict.fromkeys(doomed)}
         await cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)

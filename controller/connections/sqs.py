@@ -1,7 +1,7 @@
 """Amazon SQS, over its JSON protocol.
 
-botocore only signs the requests. Its client would also read the operator's environment, files and
-instance metadata, and resend by itself.
+Not through botocore's client, which would read the operator's environment, files and instance metadata, and
+resend by itself.
 """
 
 import asyncio
@@ -12,11 +12,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Self
 
-from botocore.auth import SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
-
 from controller.api.base import JsonObject
+from controller.api.http_connection import SigV4
 from controller.api.problems import Invalid
 from controller.connections.brokers import (
     KEY_HEADER,
@@ -29,10 +26,12 @@ from controller.connections.brokers import (
     text_of,
 )
 from controller.connections.http_address import parse_url
-from controller.connections.http_transport import NoAnswer, NotSent, Transport
+from controller.connections.http_sigv4 import Signer
+from controller.connections.http_transport import NoAnswer, NotSent, Request, Transport
 from controller.connections.live import LiveConnection
 from controller.connections.tls import ssl_context
 from controller.engine.outcomes import Done, NotYet, Outcome, Refused, Unknown
+from controller.expressions.redaction import Redactor
 
 _LARGEST_BATCH = 10
 _LONG_POLL_SECONDS = 10
@@ -63,18 +62,22 @@ class _Client:
     def __init__(self, connection: LiveConnection) -> None:
         settings = connection.spec.sqs
         assert settings
-        self._region = settings.region.strip()
-        if not re.fullmatch("[a-z0-9-]+", self._region):
+        region = settings.region.strip()
+        if not re.fullmatch("[a-z0-9-]+", region):
             raise Invalid("must look like eu-west-1", ("sqs", "region"))
-        domain = "amazonaws.com.cn" if self._region.startswith("cn-") else "amazonaws.com"
-        self._url = parse_url(settings.endpoint or f"https://sqs.{self._region}.{domain}", "endpoint")
-        parts = [
-            (part or "").strip()
-            for part in (settings.access_key_id, settings.secret_access_key, settings.session_token)
-        ]
-        if not all(parts[:2]) or not all(part.isprintable() for part in parts):
-            raise Invalid("accessKeyId and secretAccessKey must each be one line of text", ("sqs",))
-        self._credentials = Credentials(parts[0], parts[1], parts[2] or None)
+        domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
+        self._url = parse_url(settings.endpoint or f"https://sqs.{region}.{domain}", "endpoint")
+        login = SigV4(
+            region=region,
+            service="sqs",
+            access_key_id=settings.access_key_id,
+            secret_access_key=settings.secret_access_key,
+            session_token=settings.session_token,
+        )
+        try:
+            self._signer = Signer(login)
+        except Invalid as problem:
+            raise Invalid(problem.reason, ("sqs",)) from None
         self._timeout = connection.spec.timeout_seconds
         self._transport = Transport(connection.environment.network, ssl_context(settings.tls), None)
         self._queue_urls: dict[str, str] = {}
@@ -87,12 +90,11 @@ class _Client:
 
     async def call(self, action: str, **parameters: object) -> JsonObject:
         body = json.dumps(parameters).encode()
-        headers = {"Content-Type": "application/x-amz-json-1.0", "X-Amz-Target": f"AmazonSQS.{action}"}
-        request = AWSRequest("POST", str(self._url), headers, body)
-        SigV4Auth(self._credentials, "sqs", self._region).add_auth(request)
+        headers = {"content-type": "application/x-amz-json-1.0", "x-amz-target": f"AmazonSQS.{action}"}
         patience = self._timeout + (_LONG_POLL_SECONDS if action == "ReceiveMessage" else 0)
         until = asyncio.get_running_loop().time() + patience
-        response = await self._transport.exchange("POST", self._url, dict(request.headers), body, until)
+        signed = self._signer.sign(Request("POST", self._url, headers, body, Redactor(), until))
+        response = await self._transport.exchange("POST", signed.url, signed.headers, body, until)
         if not response.is_success:
             raise _Answered(response.status, response.body)
         if not isinstance(response.body, dict):

@@ -12,6 +12,7 @@ from controller.api.base import Json
 from controller.api.databases import DatabaseResource, GrantsResource, Privileges, RoleResource
 from controller.api.problems import Invalid, at
 from controller.api.secret import check_name
+from controller.connections.sql.quoting import LONGEST_POSTGRESQL_NAME
 from controller.expressions.sealed import is_pending
 
 EVERY = "*"
@@ -48,8 +49,6 @@ _ANY_SERVER: Vocabulary = {
 }
 MYSQL_OWN_DATABASES = ("mysql", "sys", "information_schema", "performance_schema")
 _OWN_DATABASES = ("template0", "template1", *MYSQL_OWN_DATABASES)
-# PostgreSQL cuts a longer name without an error, so two names could become one.
-_LONGEST_NAME = 63
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,8 +156,8 @@ def _name(name: str, *path: str) -> str:
         return name
     if not name or name != name.strip() or any(unicodedata.category(letter) == "Cc" for letter in name):
         raise Invalid(f"{name!r} is empty, or has a control character or white space at an end", path)
-    if (length := len(name.encode())) > _LONGEST_NAME:
-        raise Invalid(f"{name!r} has {length} bytes, and a name can have {_LONGEST_NAME}", path)
+    if (length := len(name.encode())) > LONGEST_POSTGRESQL_NAME:
+        raise Invalid(f"{name!r} has {length} bytes, and a name can have {LONGEST_POSTGRESQL_NAME}", path)
     return name
 
 

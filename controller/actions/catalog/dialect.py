@@ -19,6 +19,7 @@ from controller.actions.sql.access import session_for
 from controller.api.base import Json
 from controller.api.problems import Invalid
 from controller.api.sql import DEFAULT_PORTS, InDatabase
+from controller.api.wording import first_few
 from controller.connections.live import LiveConnection
 from controller.connections.sql.address import Address, TlsMode, address_of
 from controller.connections.sql.errors import DatabaseError, Fault
@@ -26,8 +27,6 @@ from controller.connections.sql.quoting import quote_value
 from controller.connections.sql.script import commands_of
 from controller.connections.sql.session import Session
 from controller.expressions.sealed import seal
-
-_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,8 +166,7 @@ def dialect_for(context: Context, deadline: float) -> Dialect:
 
 
 def some_of(names: Collection[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(sorted(names)[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return first_few(sorted(names))
 
 
 def no_such_role(name: str) -> DatabaseError:

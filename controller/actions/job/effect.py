@@ -17,6 +17,7 @@ from controller.api.kube import JobCall
 from controller.api.names import GROUP, MADE_FOR, Owner
 from controller.api.problems import Invalid
 from controller.api.receipt import Protection
+from controller.api.secret import made_for
 from controller.api.status import Guard
 from controller.cluster.client import JSON_PATCH, ClusterError
 from controller.cluster.discovery import ApiResource
@@ -68,7 +69,7 @@ def job_manifest(call: JobCall, owner: Owner, attempt: Attempt, retries: int = 0
         others = [each for each in container.get("env") or () if each.get("name") != KEY_VARIABLE]
         # First, so that other variables can refer to it.
         container["env"] = [{"name": KEY_VARIABLE, "value": attempt.key}, *others]
-    annotations = {MADE_FOR: f"{owner.kind}/{owner.name}", FINGERPRINT: attempt.fingerprint, HELD: "true"}
+    annotations = {MADE_FOR: made_for(owner), FINGERPRINT: attempt.fingerprint, HELD: "true"}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",

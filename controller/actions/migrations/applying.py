@@ -16,6 +16,7 @@ from controller.api.migrations import MigrationsResource
 from controller.api.problems import Invalid
 from controller.connections.sql import DatabaseError, open_session
 from controller.connections.sql.errors import Fault, Trace
+from controller.connections.sql.quoting import storable
 from controller.connections.sql.script import Command
 from controller.connections.sql.session import Session
 
@@ -159,9 +160,7 @@ class Application:
         return f"statement {sent}, {opening_of(last)}{together}: {news}"
 
     def _storable(self, error: DatabaseError) -> str:
-        """In a database of any encoding."""
-        message = self.context.redactor.redact(str(error)).partition("): ")[2]
-        return message.replace("\0", "").encode("ascii", "backslashreplace").decode()
+        return storable(self.context.redactor.redact(str(error)).partition("): ")[2])
 
 
 def _may_commit(command: Command, is_in_transaction: bool) -> bool:

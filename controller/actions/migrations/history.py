@@ -10,7 +10,7 @@ from controller.actions.migrations.files import File, Key, Version, key_of
 from controller.actions.sql import placement
 from controller.connections.sql import DatabaseError
 from controller.connections.sql.errors import Fault
-from controller.connections.sql.quoting import quote_name, quote_value
+from controller.connections.sql.quoting import qualified_name, quote_value
 from controller.connections.sql.session import Session
 
 DEFINITIONS = {
@@ -121,7 +121,7 @@ class History:
             if (chosen := await placement.schema_for_new(session, self.name)) is None:
                 raise Overtaken
             await placement.ensure_schema(session, schema := chosen)
-        table = f"{quote_name(schema, family)}.{quote_name(self.name, family)}"
+        table = qualified_name(schema, self.name, family)
         await session.send(DEFINITIONS[family].format(table=table))
         self.schema = schema
 

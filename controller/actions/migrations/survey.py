@@ -11,10 +11,10 @@ from controller.actions.migrations.takeover import BY_BASELINE, ToolHistory, ent
 from controller.api.canonical import digest
 from controller.api.requests import Verdict
 from controller.api.status import Phase
+from controller.api.wording import first_few
 from controller.connections.sql.lexer import Syntax
 
 _BASELINES = (State.BASELINE, State.UNUSED_BASELINE)
-_MOST_NAMED = 5
 
 # A row and what it is to become. None is a new row.
 Rewrite = tuple[Entry | None, Entry]
@@ -44,10 +44,7 @@ HISTORY_IS_GONE = Question(
 
 
 def _named(entries: Sequence[Entry]) -> str:
-    more = len(entries) - _MOST_NAMED
-    return ", ".join(entry.file for entry in entries[:_MOST_NAMED]) + (
-        f" and {more} more" if more > 0 else ""
-    )
+    return first_few([entry.file for entry in entries])
 
 
 def _latest(entries: Sequence[Entry]) -> dict[Key, Entry]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from controller.actions.migrations.files import File, Key, Tool, Version, is_snapshot, key_of
 from controller.actions.migrations.history import Entry, State
 from controller.api.base import Json, JsonObject
-from controller.connections.sql.quoting import quote_name
+from controller.connections.sql.quoting import qualified_name
 from controller.connections.sql.session import Session
 
 BY_BASELINE = "baseline"
@@ -147,7 +147,7 @@ _READERS: list[tuple[set[str], Callable[[list[JsonObject], Sequence[File]], Tool
 async def tool_histories(session: Session, files: Sequence[File]) -> list[ToolHistory]:
     family, found = session.syntax.family, []
     for schema, name, is_in_search_path in (await session.send(_FIND[family])).rows:
-        result = await session.send(f"SELECT * FROM {quote_name(schema, family)}.{quote_name(name, family)}")
+        result = await session.send(f"SELECT * FROM {qualified_name(schema, name, family)}")
         read = next((read for columns, read in _READERS if columns <= set(result.columns)), None)
         if not (read and result.rows) or (read is _of_dbmate and name != "schema_migrations"):
             continue

@@ -23,8 +23,7 @@ from controller.api.dependencies import Named
 from controller.api.problems import Invalid
 from controller.api.secret import Secret
 from controller.cluster.client import ClusterError, Rejected
-from controller.cluster.secret_keys import remove_keys
-from controller.cluster.secrets import read_secret, write_secret
+from controller.cluster.secrets import read_secret, remove_keys, write_secret
 from controller.connections.sql.address import Address
 from controller.connections.sql.errors import DatabaseError, Fault
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from controller.actions.rows.columns import Column, MysqlColumn, PostgresqlColumn, SqliteColumn
 from controller.connections.sql import DatabaseError
 from controller.connections.sql.errors import Fault
-from controller.connections.sql.quoting import quote_name
+from controller.connections.sql.quoting import qualified_name
 from controller.connections.sql.session import Session
 
 
@@ -77,12 +77,8 @@ def _grouped(pairs: Iterable[Sequence[Any]]) -> list[set[str]]:
     return [each for each in columns.values() if None not in each]
 
 
-def _qualified(schema: str | None, table: str, family: str) -> str:
-    return ".".join(quote_name(part, family) for part in (schema, table) if part is not None)
-
-
 async def _postgresql(session: Session, schema: str | None, table: str) -> _Described:
-    _qualified(schema, table, "postgresql")  # refuses a name that would be cut short
+    qualified_name(schema, table, "postgresql")  # refuses a name that would be cut short
     # to_regclass reads plain double quotes only.
     name = ".".join('"' + part.replace('"', '""') + '"' for part in (schema, table) if part is not None)
     columns = await session.execute(_POSTGRESQL_COLUMNS.bindparams(table=name))
@@ -91,7 +87,7 @@ async def _postgresql(session: Session, schema: str | None, table: str) -> _Desc
 
 
 async def _mysql(session: Session, schema: str | None, table: str) -> _Described:
-    name = _qualified(schema, table, "mysql")
+    name = qualified_name(schema, table, "mysql")
     try:
         described = (await session.send(f"SHOW COLUMNS FROM {name}")).rows
     except DatabaseError as error:

@@ -16,10 +16,8 @@ from controller.api.sql import RowsChange
 from controller.api.status import Guard
 from controller.connections.sql import DatabaseError
 from controller.connections.sql.errors import Fault
+from controller.connections.sql.session import READ_COMMITTED
 from controller.engine.outcomes import Done, NotYet, Outcome
-
-# The read that checks a write must see a row that another writer committed in the meantime.
-_SEEING_OTHERS = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 
 
 class _RowsEffect(Effect[RowsChange]):
@@ -34,7 +32,8 @@ class WriteRows(_RowsEffect):
     async def send(self, call: RowsChange, attempt: Attempt, context: Context) -> Outcome:
         try:
             async with session_for(call, context, deadline_of(context, attempt)) as session:
-                await session.begin(isolation=_SEEING_OTHERS)
+                # The read that checks a write must see a row that another writer committed in the meantime.
+                await session.begin(isolation=READ_COMMITTED)
                 await session.act_as(call.role)
                 outcome = await _write(await Table.open(session, call), call)
                 await (session.commit() if isinstance(outcome, Done) else session.rollback())

@@ -14,7 +14,7 @@ from controller.api.receipt import CapturedOutputs
 from controller.api.sql import Ledger
 from controller.connections.sql import DatabaseError
 from controller.connections.sql.errors import Fault
-from controller.connections.sql.quoting import quote_name
+from controller.connections.sql.quoting import qualified_name, quote_name, storable
 from controller.connections.sql.session import READ_COMMITTED, Session
 
 SHORTEST_LIFE = 86400.0
@@ -84,9 +84,7 @@ class LedgerTable:
     @property
     def quoted(self) -> str:
         """Where it was last used. Until then, its name in a Receipt, which no release may change."""
-        return ".".join(
-            quote_name(part, self._family) for part in (self.schema, self.name) if part is not None
-        )
+        return qualified_name(self.schema, self.name, self._family)
 
     async def _tables(self, session: Session) -> Iterator[sa.TableClause]:
         schemas = await placement.schemas_holding(session, self.name) if self._is_sought else [self.schema]
@@ -192,8 +190,5 @@ class LedgerTable:
 
 
 def _stored(captured: CapturedOutputs) -> dict[str, str | None]:
-    # ASCII, so that it fits a database in any encoding.
-    problem = (
-        captured.problem and captured.problem.replace("\0", "").encode("ascii", "backslashreplace").decode()
-    )
+    problem = captured.problem and storable(captured.problem)
     return {"outputs": json.dumps(captured.outputs, sort_keys=True), "problem": problem}

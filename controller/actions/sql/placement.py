@@ -4,7 +4,7 @@ They go in a schema of their own, since Flyway and Prisma refuse a `public` that
 `public` if an earlier release made them, or a user who may create nowhere else.
 """
 
-from controller.connections.sql.quoting import quote_name, quote_value
+from controller.connections.sql.quoting import EQUALS, quote_name, quote_value
 from controller.connections.sql.session import Session, lock_number
 
 # Not `fixpoint`: the tables of a user of that name would go there too, by the "$user" in search_path.
@@ -15,16 +15,15 @@ GRANT_OWN_SCHEMA = (
     f"CREATE SCHEMA IF NOT EXISTS {OWN_SCHEMA}; GRANT USAGE, CREATE ON SCHEMA {OWN_SCHEMA} TO {{}};"
 )
 
-_EQUALS = "OPERATOR(pg_catalog.=)"
-_IS_EITHER = f"n.nspname {_EQUALS} ANY ('{{{PUBLIC},{OWN_SCHEMA}}}'::pg_catalog.name[])"
+_IS_EITHER = f"n.nspname {EQUALS} ANY ('{{{PUBLIC},{OWN_SCHEMA}}}'::pg_catalog.name[])"
 
 
 async def schemas_holding(session: Session, table: str) -> list[str]:
     """Whether or not this user may use them, so that a lack of rights never looks like an empty table."""
     found = await session.send(
         "SELECT n.nspname FROM pg_catalog.pg_class c"
-        f" JOIN pg_catalog.pg_namespace n ON n.oid {_EQUALS} c.relnamespace"
-        f" WHERE c.relname {_EQUALS} {quote_value(table, session.syntax)} AND {_IS_EITHER} ORDER BY 1"
+        f" JOIN pg_catalog.pg_namespace n ON n.oid {EQUALS} c.relnamespace"
+        f" WHERE c.relname {EQUALS} {quote_value(table, session.syntax)} AND {_IS_EITHER} ORDER BY 1"
     )
     return [row[0] for row in found.rows]
 
@@ -49,7 +48,7 @@ async def ensure_schema(session: Session, schema: str) -> None:
     # Asked first, because IF NOT EXISTS needs the right to create even when there is nothing to do.
     family, name = session.syntax.family, quote_value(schema, session.syntax)
     found = await session.send(
-        f"SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname {_EQUALS} {name}"
+        f"SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname {EQUALS} {name}"
         if family == "postgresql"
         else f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {name}"
     )

@@ -17,7 +17,7 @@ from controller.connections.sql import libpq
 from controller.connections.sql.address import Address
 from controller.connections.sql.errors import MAX_ROWS, NEEDS_NO_TRANSACTION, DatabaseError, Fault, oversized
 from controller.connections.sql.lexer import Syntax
-from controller.connections.sql.quoting import array_of, json_text, quote_name, quote_value
+from controller.connections.sql.quoting import EQUALS, array_of, json_text, quote_name, quote_value
 from controller.connections.sql.rendering import render
 from controller.connections.sql.script import Command
 from controller.connections.sql.session import SECONDS_OF_SILENCE, Result, Session, lock_number
@@ -51,23 +51,21 @@ _RESTORE = (
     " SET client_encoding = 'UTF8'; DISCARD TEMP; DISCARD SEQUENCES; UNLISTEN *;"
     " SELECT pg_catalog.pg_advisory_unlock_all()"
 )
-# A database's owner chooses its search_path, so operators are named in full too.
-_EQUALS = "OPERATOR(pg_catalog.=)"
 # What a pooler set when it opened the server's connection, and its other clients rely on.
 _SESSION_SETTINGS = (
-    f"SELECT name, setting FROM pg_catalog.pg_settings WHERE source {_EQUALS} 'session'"
+    f"SELECT name, setting FROM pg_catalog.pg_settings WHERE source {EQUALS} 'session'"
     " AND name OPERATOR(pg_catalog.!~~) 'transaction%'"
     " UNION ALL SELECT 'role', pg_catalog.current_setting('role')"
 )
 # A commit that the server could still lose must not be recorded as done.
 _DURABLE = (
     "SELECT pg_catalog.set_config('synchronous_commit', 'on', true)"
-    f" WHERE pg_catalog.current_setting('synchronous_commit') {_EQUALS} 'off'"
+    f" WHERE pg_catalog.current_setting('synchronous_commit') {EQUALS} 'off'"
 )
 # Or a long statement whose client has died runs to its end, only to be rolled back.
 _WATCH_CLIENT = (
     "SELECT pg_catalog.set_config(name, '5s', true) FROM pg_catalog.pg_settings"
-    f" WHERE name {_EQUALS} 'client_connection_check_interval'"
+    f" WHERE name {EQUALS} 'client_connection_check_interval'"
     " AND pg_catalog.version() OPERATOR(pg_catalog.~~) '%linux%'"
 )
 
@@ -155,9 +153,9 @@ class PostgresqlSession(Session):
 
     async def is_locked(self, name: str) -> bool:
         held = await self.send(
-            f"SELECT 1 FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_database d ON d.oid {_EQUALS} l.database"
-            f" WHERE l.locktype {_EQUALS} 'advisory' AND d.datname {_EQUALS} pg_catalog.current_database()"
-            f" AND l.classid {_EQUALS} '{_OUR_LOCKS}' AND l.objid {_EQUALS} '{lock_number(name)}'"
+            f"SELECT 1 FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_database d ON d.oid {EQUALS} l.database"
+            f" WHERE l.locktype {EQUALS} 'advisory' AND d.datname {EQUALS} pg_catalog.current_database()"
+            f" AND l.classid {EQUALS} '{_OUR_LOCKS}' AND l.objid {EQUALS} '{lock_number(name)}'"
         )
         return bool(held.rows)
 

@@ -6,7 +6,10 @@ from controller.api.base import Json
 from controller.api.problems import Invalid
 from controller.connections.sql.lexer import Syntax
 
-_LONGEST_POSTGRESQL_NAME = 63
+# PostgreSQL cuts a longer name without an error, so two names could become one.
+LONGEST_POSTGRESQL_NAME = 63
+# A database's owner chooses its search_path, so operators are named in full too.
+EQUALS = "OPERATOR(pg_catalog.=)"
 
 
 def quote_name(name: str, family: str) -> str:
@@ -15,13 +18,22 @@ def quote_name(name: str, family: str) -> str:
     if family != "postgresql":
         # SQLite would read a double-quoted name that matches no column as a string.
         return "`" + name.replace("`", "``") + "`"
-    if len(name.encode()) > _LONGEST_POSTGRESQL_NAME:
-        raise Invalid(f"PostgreSQL would cut a name to {_LONGEST_POSTGRESQL_NAME} bytes; use a shorter one")
+    if len(name.encode()) > LONGEST_POSTGRESQL_NAME:
+        raise Invalid(f"PostgreSQL would cut a name to {LONGEST_POSTGRESQL_NAME} bytes; use a shorter one")
     doubled = name.replace('"', '""')
     if "$" in name:
         # With no dollar sign in the text, nothing can end a $$ body around it.
         return 'U&"' + doubled.replace("\\", "\\\\").replace("$", "\\0024") + '"'
     return f'"{doubled}"'
+
+
+def qualified_name(schema: str | None, name: str, family: str) -> str:
+    return ".".join(quote_name(part, family) for part in (schema, name) if part is not None)
+
+
+def storable(text: str) -> str:
+    """In a database of any encoding."""
+    return text.replace("\0", "").encode("ascii", "backslashreplace").decode()
 
 
 def json_text(value: Json) -> str:

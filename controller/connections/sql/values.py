@@ -8,9 +8,8 @@ from typing import Any
 
 from controller.api.base import Json
 from controller.api.limits import MAX_NESTING
+from controller.api.numbers import INT64
 from controller.connections.sql.errors import DatabaseError, Fault
-
-_INT64 = range(-(2**63), 2**63)
 
 
 def to_json(value: Any, depth: int = 0) -> Json:
@@ -20,7 +19,7 @@ def to_json(value: Any, depth: int = 0) -> Json:
         case None | bool() | str():
             return value
         case int():
-            return value if value in _INT64 else str(value)
+            return value if value in INT64 else str(value)
         case float():
             return value if math.isfinite(value) else str(Decimal(value))
         case Decimal():
@@ -42,7 +41,7 @@ def to_json(value: Any, depth: int = 0) -> Json:
 
 def _number(value: Decimal) -> Json:
     if value.is_finite() and value == value.to_integral_value():
-        return int(value) if _INT64.start <= value < _INT64.stop else f"{value:f}"
+        return int(value) if INT64.start <= value < INT64.stop else f"{value:f}"
     is_exact = value.is_finite() and Decimal(repr(float(value))) == value
     return float(value) if is_exact else f"{value:f}"
 
