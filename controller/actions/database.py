@@ -12,7 +12,7 @@ from typing import Any
 from controller.actions.catalog.declared import Database, database_of
 from controller.actions.catalog.dialect import Dialect, server_address
 from controller.actions.catalog.resource import CatalogChange, CatalogResource, address_on, present
-from controller.actions.protocol import Change, Description, Effect, Present
+from controller.actions.protocol import UNTRACKED, Change, Description, Effect, Present, StepView
 from controller.api.base import JsonObject
 from controller.api.changes import short_hash
 from controller.api.databases import DatabaseChange, DatabaseResource
@@ -55,7 +55,7 @@ class EnsureDatabase(CatalogResource[DatabaseResource]):
     def create(self, spec: DatabaseResource, connection: LiveConnection | None) -> Sequence[Change]:
         return [Change("database.create", _call(spec, {}))]
 
-    def update(self, spec: DatabaseResource, present: Present) -> Change:
+    def update(self, spec: DatabaseResource, present: Present, step: StepView = UNTRACKED) -> Change:
         return Change("database.update", _call(spec, present.ref or {}), harm=present.hints.get("harm"))
 
     def delete(self, spec: DatabaseResource, ref: JsonObject | None) -> Change:

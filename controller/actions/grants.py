@@ -7,7 +7,7 @@ from typing import Any
 from controller.actions.catalog.declared import VOCABULARIES, grants_of
 from controller.actions.catalog.dialect import Dialect, GrantsComparison, server_address, some_of
 from controller.actions.catalog.resource import CatalogChange, CatalogResource, address_on, present
-from controller.actions.protocol import Change, Description, Effect, Present
+from controller.actions.protocol import UNTRACKED, Change, Description, Effect, Present, StepView
 from controller.api.base import JsonObject
 from controller.api.databases import GrantsResource
 from controller.api.names import Owner
@@ -47,7 +47,7 @@ class EnsureGrants(CatalogResource[GrantsResource]):
     def create(self, spec: GrantsResource, connection: LiveConnection | None) -> Sequence[Change]:
         return [Change("grants.create", spec)]
 
-    def update(self, spec: GrantsResource, present: Present) -> Change:
+    def update(self, spec: GrantsResource, present: Present, step: StepView = UNTRACKED) -> Change:
         return Change("grants.update", spec, harm=present.hints.get("harm"))
 
     def delete(self, spec: GrantsResource, ref: JsonObject | None) -> Change:

@@ -12,6 +12,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from controller.actions.protocol import (
+    UNTRACKED,
     Attempt,
     Change,
     Context,
@@ -21,6 +22,7 @@ from controller.actions.protocol import (
     Observation,
     Present,
     Resource,
+    StepView,
 )
 from controller.api.base import JsonObject
 from controller.api.changes import MOST_REMEMBERED, short_hash
@@ -150,7 +152,7 @@ class Password(Resource[PasswordResource]):
     def create(self, spec: PasswordResource, connection: LiveConnection | None) -> Sequence[Change]:
         return [Change("password.generate", spec)]
 
-    def update(self, spec: PasswordResource, present: Present) -> Change | None:
+    def update(self, spec: PasswordResource, present: Present, step: StepView = UNTRACKED) -> Change | None:
         if not present.diff:
             return None
         return Change("password.generate", spec, overwrites_secret=not present.hints["is_generated"])

@@ -133,9 +133,17 @@ class Present:
     is_backlog: bool = False
     obstacle: Obstacle | None = None
     fixes: Mapping[str, str] = field(default_factory=dict)  # by field: what to do if no update mends it
-    # The step adds these for `update`.
-    has_unsent: bool = False  # something that cannot be compared has changed
+
+
+@dataclass(frozen=True, slots=True)
+class StepView:
+    """What the step knows that an update may need, and that no observation shows."""
+
     declared: Model | None = None  # the spec with `id` unknown
+    has_unsent: bool = False  # something that cannot be compared has changed
+
+
+UNTRACKED = StepView()
 
 
 Observation = Absent | Present | Unavailable
@@ -221,7 +229,7 @@ class Resource(ABC, Generic[M]):
         """The calls that make it, each recorded before the next starts."""
 
     @abstractmethod
-    def update(self, spec: M, present: Present) -> Change | None:
+    def update(self, spec: M, present: Present, step: StepView = UNTRACKED) -> Change | None:
         """Mend `present.diff` and `present.missing`, and send what is write-only. None if it cannot."""
 
     def resolve(self, spec: M, present: Present, verdict: Verdict) -> Change:

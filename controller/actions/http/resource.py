@@ -14,7 +14,16 @@ from controller.actions.http.naming import has_chosen_id, natural_lookup, own_re
 from controller.actions.http.observing import observe
 from controller.actions.http.resource_checks import WHICH, check_resource
 from controller.actions.http.writes import change_for, finding_by, members_change
-from controller.actions.protocol import Change, Context, Description, Observation, Present, Resource
+from controller.actions.protocol import (
+    UNTRACKED,
+    Change,
+    Context,
+    Description,
+    Observation,
+    Present,
+    Resource,
+    StepView,
+)
 from controller.api.base import Json, JsonObject
 from controller.api.http import Create, HttpResource, Write, members_of, replaced_ids_of
 from controller.api.names import Owner
@@ -27,9 +36,9 @@ def _write_only(spec: HttpResource) -> Json:
     return values_at([spec.desired, updated(spec)], spec.write_only) or None
 
 
-def _update_of_fields(spec: HttpResource, present: Present) -> Change | None:
+def _update_of_fields(spec: HttpResource, present: Present, step: StepView) -> Change | None:
     write, observed = update_of(spec), present.answer.get("result")
-    declared = present.declared if isinstance(present.declared, HttpResource) else spec
+    declared = step.declared if isinstance(step.declared, HttpResource) else spec
     if not says_which(declared, update_of(declared)):
         if write.model_fields_set - {"members", "merge"}:
             raise Invalid(f"must say which thing to update, {WHICH}", ("update",))
@@ -116,15 +125,15 @@ class RestResource(Resource[HttpResource]):
         )
         return [Change(CHANGE, call, converges=False, secret_outputs=write.secret_outputs)]
 
-    def update(self, spec: HttpResource, present: Present) -> Change | None:
+    def update(self, spec: HttpResource, present: Present, step: StepView = UNTRACKED) -> Change | None:
         """The fields first, and then the lists that have calls of their own."""
         undeclared: dict[str, int] = present.hints.get("lists", {})
         if not undeclared:
-            return _update_of_fields(spec, present)
+            return _update_of_fields(spec, present, step)
         count = sum(undeclared.values())
         harm = f"remove {count} {'member that is' if count == 1 else 'members that are'} not declared"
-        if present.has_unsent or len(present.diff) > len(undeclared):
-            first = _update_of_fields(spec, present)
+        if step.has_unsent or len(present.diff) > len(undeclared):
+            first = _update_of_fields(spec, present, step)
             leaves = [field or "desired" for field in undeclared]
             return first and replace(first, leaves=leaves, harm=harm if count else None)
         lists = [members for members in members_of(spec) if members.field in undeclared]

@@ -8,6 +8,7 @@ from controller.actions.migrations.history import State
 from controller.actions.migrations.looking import baseline_of, hash_of, read_files, survey_of
 from controller.actions.migrations.survey import HISTORY_IS_GONE, Survey
 from controller.actions.protocol import (
+    UNTRACKED,
     Change,
     Context,
     Description,
@@ -16,6 +17,7 @@ from controller.actions.protocol import (
     Obstacle,
     Present,
     Resource,
+    StepView,
 )
 from controller.actions.sql.access import unavailable, usable_address, without_default_database
 from controller.api.base import JsonObject
@@ -79,7 +81,7 @@ class EnsureMigrations(Resource[MigrationsResource]):
     def create(self, spec: MigrationsResource, connection: LiveConnection | None) -> Sequence[Change]:
         return ()
 
-    def update(self, spec: MigrationsResource, present: Present) -> Change:
+    def update(self, spec: MigrationsResource, present: Present, step: StepView = UNTRACKED) -> Change:
         return Change("migrations.apply", MigrationsRun(**spec.wire(), folder=present.hints["folder"]))
 
     def resolve(self, spec: MigrationsResource, present: Present, verdict: Verdict) -> Change:

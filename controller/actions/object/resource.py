@@ -10,6 +10,7 @@ from controller.actions.object.differences import differences
 from controller.actions.object.effects import Deletion, not_served
 from controller.actions.object.manifest import Address, body_to_apply, check_manifest
 from controller.actions.protocol import (
+    UNTRACKED,
     Change,
     Context,
     Description,
@@ -17,6 +18,7 @@ from controller.actions.protocol import (
     Observation,
     Present,
     Resource,
+    StepView,
 )
 from controller.api.base import JsonObject
 from controller.api.dependencies import WatchedObject
@@ -59,7 +61,7 @@ class KubernetesObject(Resource[ObjectResource]):
     def create(self, spec: ObjectResource, connection: LiveConnection | None) -> Sequence[Change]:
         return [Change("object.create", spec)]
 
-    def update(self, spec: ObjectResource, present: Present) -> Change:
+    def update(self, spec: ObjectResource, present: Present, step: StepView = UNTRACKED) -> Change:
         replaces = any(
             each.observed is not None and not each.field.startswith("metadata") for each in present.diff
         )

@@ -7,7 +7,7 @@ from typing import Any
 from controller.actions.catalog.declared import Role, role_of
 from controller.actions.catalog.dialect import Dialect, server_address
 from controller.actions.catalog.resource import CatalogChange, CatalogResource, address_on, present
-from controller.actions.protocol import Change, Description, Difference, Effect, Present
+from controller.actions.protocol import UNTRACKED, Change, Description, Difference, Effect, Present, StepView
 from controller.actions.role.credentials import PASSWORD, Credentials, new_password
 from controller.api.base import JsonObject
 from controller.api.common import SecretOutputs
@@ -51,7 +51,7 @@ class EnsureRole(CatalogResource[RoleResource]):
     def create(self, spec: RoleResource, connection: LiveConnection | None) -> Sequence[Change]:
         return [Change("role.create", spec)]
 
-    def update(self, spec: RoleResource, present: Present) -> Change:
+    def update(self, spec: RoleResource, present: Present, step: StepView = UNTRACKED) -> Change:
         sets_password = "sets_password" in present.hints
         return Change("role.update", spec, overwrites_secret=sets_password, harm=present.hints.get("harm"))
 

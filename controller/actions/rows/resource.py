@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from controller.actions.protocol import (
+    UNTRACKED,
     Change,
     Context,
     Description,
@@ -10,6 +11,7 @@ from controller.actions.protocol import (
     Observation,
     Present,
     Resource,
+    StepView,
 )
 from controller.actions.rows.catalog import split_name
 from controller.actions.rows.members import field_of, member_of
@@ -92,7 +94,7 @@ class EnsureRows(Resource[RowsResource]):
     def create(self, spec: RowsResource, connection: LiveConnection | None) -> Sequence[Change]:
         return [Change("rows.write", _call(spec, spec.values))]
 
-    def update(self, spec: RowsResource, present: Present) -> Change | None:
+    def update(self, spec: RowsResource, present: Present, step: StepView = UNTRACKED) -> Change | None:
         differing, missing = {difference.field for difference in present.diff}, set(present.missing)
         rows, versions, overwrites_secret = [], {}, False
         for row in spec.values:

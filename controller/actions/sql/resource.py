@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from controller.actions.protocol import (
+    UNTRACKED,
     Change,
     Context,
     Description,
@@ -11,6 +12,7 @@ from controller.actions.protocol import (
     Observation,
     Present,
     Resource,
+    StepView,
     Uncompared,
 )
 from controller.actions.sql.access import (
@@ -86,7 +88,7 @@ class EnsureSql(Resource[SqlResource]):
     def create(self, spec: SqlResource, connection: LiveConnection | None) -> Sequence[Change]:
         return _parts(spec, SYNTAXES[checked_address(spec, connection).family] if connection else ANY_SYNTAX)
 
-    def update(self, spec: SqlResource, present: Present) -> Change | None:
+    def update(self, spec: SqlResource, present: Present, step: StepView = UNTRACKED) -> Change | None:
         if not spec.update:
             return None
         call = _call(spec, spec.update)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from textwrap import wrap
 
-from controller.actions.protocol import Change, Present
+from controller.actions.protocol import Change, Present, StepView
 from controller.api.base import Json
 from controller.api.canonical import digest, same
 from controller.api.changes import Cause
@@ -136,8 +136,10 @@ class Found:
         ) | (self._of_update(is_unsent) if self.fields or is_unsent else NO_FACTS)
 
     def _of_update(self, has_unsent: bool) -> Fact:
-        present = replace(self.present, has_unsent=has_unsent, declared=self.cycle.declared.spec)
-        self.update = update = self.cycle.tracker.resource.update(self.cycle.described.spec, present)
+        step = StepView(self.cycle.declared.spec, has_unsent)
+        self.update = update = self.cycle.tracker.resource.update(
+            self.cycle.described.spec, self.present, step
+        )
         if update is None:
             return Fact.NO_UPDATE
         return _those({Fact.HARMFUL_UPDATE: update.overwrites_secret or update.drops or update.harm})
