@@ -10,6 +10,7 @@ after that time.
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import Enum
 from typing import Literal, Protocol
 
@@ -17,6 +18,7 @@ from controller.api.base import JsonObject
 from controller.api.dependencies import Named
 from controller.api.names import Owner, OwnerKind
 from controller.api.object_view import ObjectView
+from controller.api.place import Place
 from controller.api.problems import Invalid
 from controller.api.secret import Secret
 from controller.api.subject import Subject
@@ -139,6 +141,19 @@ class Holds(Protocol):
 
     async def release(self, namespace: str, kind: str, name: str) -> bool:
         """False if it is still needed, and this should be tried again."""
+
+
+class Turns(Protocol):
+    """Whose turn it is in a lane."""
+
+    async def enter(self, owner: Owner, place: Place) -> str | None:
+        """None from this Operation's turn until its end. Before that, how to see who is first."""
+
+    async def superseding(self, owner: Owner, place: Place) -> Decimal | None:
+        """A higher version that has run."""
+
+    def has_run(self, owner: Owner, place: Place) -> None:
+        """Its end, which is about to be recorded, leaves effects."""
 
 
 class Gap(Enum):

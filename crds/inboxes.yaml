@@ -2587,7 +2587,8 @@ spec:
                 maximum: 100000
               maxStored:
                 description: 'When its Operations, Receipts and dead letters take this many bytes in etcd, the Inbox
-                  is Stalled: new requests get 503, and other sources wait. Default: 100Mi.'
+                  is Stalled: new requests get 503, and other sources wait. It has no effect with a store. Default:
+                  100Mi.'
                 x-kubernetes-preserve-unknown-fields: true
               suspend:
                 description: 'Take no new messages while true. Operations that exist go on. Default: false.'
@@ -2654,8 +2655,25 @@ spec:
                 description: How many of its Operations are Failed. It may be a few seconds behind.
                 type: integer
               stored:
-                description: What counts against `maxStored`, rounded down to whole MiB.
+                description: What counts against `maxStored`, rounded down to whole MiB. Not shown with a store.
                 type: string
+              pending:
+                description: 'With a store: how many of its messages are unfinished. It may be a few seconds behind.'
+                type: integer
+              store:
+                description: The store that has the records. An operator whose store is not this far waits.
+                type: object
+                properties:
+                  id:
+                    description: The id that the store gave itself when it was set up.
+                    type: string
+                  revision:
+                    description: 'How far it had got. Default: 0.'
+                    type: integer
+                  isWaived:
+                    description: 'Whether a person has said that this Receipt is to count if the store has less.
+                      Default: false.'
+                    type: boolean
               message:
                 description: What the source is doing, or what is wrong and what to type next.
                 type: string

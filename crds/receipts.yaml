@@ -71,6 +71,7 @@ spec:
                 enum:
                 - 1
                 - 2
+                - 3
               owner:
                 description: The Stack or Operation that this is the journal of.
                 type: object
@@ -90,6 +91,20 @@ spec:
                   namespace:
                     description: Its namespace, if it uses a Template of this one.
                     type: string
+              store:
+                description: The store that has the records. An operator whose store is not this far waits.
+                type: object
+                properties:
+                  id:
+                    description: The id that the store gave itself when it was set up.
+                    type: string
+                  revision:
+                    description: 'How far it had got. Default: 0.'
+                    type: integer
+                  isWaived:
+                    description: 'Whether a person has said that this Receipt is to count if the store has less.
+                      Default: false.'
+                    type: boolean
               startedAt:
                 description: When the owner was first created.
                 type: string

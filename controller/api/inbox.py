@@ -12,6 +12,7 @@ from controller.api.owners import check_operation_steps
 from controller.api.quantity import Quantity
 from controller.api.status import Condition
 from controller.api.steps import Steps
+from controller.api.store_mark import StoreMark
 from controller.api.templates import STEPS_OR_TEMPLATE, TemplateRef
 
 
@@ -115,7 +116,7 @@ class InboxSpec(Model):
     `GitLab`, `Shopify` and `Slack` would lose the message, so they are refused only if this is set."""
     max_stored: Quantity = "100Mi"
     """When its Operations, Receipts and dead letters take this many bytes in etcd, the Inbox is Stalled:
-    new requests get 503, and other sources wait."""
+    new requests get 503, and other sources wait. It has no effect with a store."""
     suspend: bool = False
     """Take no new messages while true. Operations that exist go on."""
 
@@ -151,6 +152,9 @@ class InboxStatus(Model):
     dead_letters: int | None = None
     """How many of its Operations are Failed. It may be a few seconds behind."""
     stored: str | None = None
-    """What counts against `maxStored`, rounded down to whole MiB."""
+    """What counts against `maxStored`, rounded down to whole MiB. Not shown with a store."""
+    pending: int | None = None
+    """With a store: how many of its messages are unfinished. It may be a few seconds behind."""
+    store: StoreMark | None = None
     message: str | None = None
     """What the source is doing, or what is wrong and what to type next."""

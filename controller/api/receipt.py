@@ -14,6 +14,7 @@ from controller.api.changes import PastChange, Rotation
 from controller.api.names import Owner, OwnerKind
 from controller.api.revision import Revision
 from controller.api.status import Guard, Phase, State
+from controller.api.store_mark import StoreMark
 from controller.api.waits import WaitState
 
 Purpose = Literal["once", "undo", "create", "update", "delete"]
@@ -390,9 +391,10 @@ class Archive(Stored):
 class ReceiptSpec(Stored):
     """The journal of one Stack or Operation. Only the operator writes it, and it outlives its owner."""
 
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     """The version of this layout."""
     owner: OwnerName
+    store: StoreMark | None = None
     started_at: Moment
     """When the owner was first created."""
     retried_at: Moment | None = None

@@ -12,9 +12,12 @@ from rich.text import Text
 from controller.api.base import JsonObject
 from controller.api.inbox import InboxSpec
 from controller.api.names import lender_in
+from controller.api.object_view import ObjectView
 from controller.api.problems import Invalid
 from controller.api.secret import check_name
+from controller.api.store_mark import mark_in
 from controller.backends.kubernetes.receipts import ClusterReceipts
+from controller.cli.asking import ask_operator
 from controller.cli.describe import render_outputs
 from controller.cli.failure import Declined, Failure, TimedOut
 from controller.cli.fates import Fate, fate_of
@@ -23,7 +26,8 @@ from controller.cli.session import in_cluster
 from controller.cli.subject import names_of, state_line
 from controller.cli.terminal import compact, console, count, print_json, state_text, text
 from controller.cluster.client import OPERATOR, Cluster, Denied, path_of
-from controller.inbox.lookup import Lookup
+from controller.inbox.lookup import Findings, Lookup
+from controller.inbox.questions import Question
 from controller.inbox.typed_key import read_key
 from controller.runtime.logs import printable
 
@@ -55,11 +59,18 @@ def _complete_name(ctx: click.Context, _: click.Parameter, incomplete: str) -> l
 @click.argument("name", shell_complete=_complete_name)
 @click.argument("key")
 @click.option("--source", metavar="URI", help="For a CloudEvent: its source. KEY is then its id.")
+@click.option("--show", is_flag=True, help="With a store: make an Operation of its row, for other commands.")
 @namespace_option
 @context_option
 @output_option
 def get(
-    name: str, key: str, source: str | None, namespace: str | None, context: str | None, output: str
+    name: str,
+    key: str,
+    source: str | None,
+    show: bool,
+    namespace: str | None,
+    context: str | None,
+    output: str,
 ) -> None:
     """Tell what became of a key.
 
@@ -73,7 +84,7 @@ def get(
         raise click.UsageError("KEY is empty")
     try:
         check_name("Inbox", name)
-        report = in_cluster(context, namespace, partial(_report, name, key, source))
+        report = in_cluster(context, namespace, partial(_report, name, key, source, show))
     except Invalid as error:
         raise Failure(printable(str(error))) from None
     if output == "json":
@@ -83,13 +94,19 @@ def get(
     raise SystemExit(_EXIT_CODES.get(report["state"], Declined.exit_code))
 
 
-async def _report(name: str, typed: str, source: str | None, cluster: Cluster, namespace: str) -> JsonObject:
+async def _report(
+    name: str, typed: str, source: str | None, show: bool, cluster: Cluster, namespace: str
+) -> JsonObject:
     try:
         body = await cluster.get(OPERATOR, path_of("Inbox", namespace, name))
         declared = body["spec"] if body else {}  # its keys outlive it
         key, receipts = read_key(declared, typed, source), ClusterReceipts(cluster, secrets.token_hex)
         lookup = Lookup(cluster, receipts, namespace, name, lender_in(declared, namespace))
-        found, messages = await lookup.find(key), []
+        if body and mark_in(ObjectView(body).status):
+            question = Question(key=key.text, source=source, show=show)
+            found, messages = Findings(), await ask_operator(cluster, body, question)
+        else:
+            found, messages = await lookup.find(key), []
         for trace in found.traces:
             if not (trace.operation or trace.receipt):
                 raise _hidden(
@@ -163,7 +180,9 @@ def _render_message(message: JsonObject) -> Iterator[RenderableType]:
         yield text(state_line(f"  key {compact(behind['id'])}, operation/{behind['operation']}", behind))
     if message["endedAt"]:
         yield text(f"It ended at {message['endedAt']}.")
-    if not message["exists"]:
+    if message.get("isRow"):
+        yield text("It is a row in the store. For describe, resolve or forget, run this again with --show.")
+    elif not message["exists"]:
         yield text("The Operation has gone. This is from its Receipt.")
     if message["keptUntil"]:
         yield text(f"It is remembered until {message['keptUntil']}.")

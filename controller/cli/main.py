@@ -19,6 +19,7 @@ COMMANDS = (
     "forget",
     "move-receipt",
     "init",
+    "accept-store",
     "completion",
 )
 

@@ -94,7 +94,7 @@ class _NoDependencies:
     def keep_only(self, owner: Owner, dependencies: Set[Dependency]) -> None:
         pass
 
-    def wake(self, owner: Owner) -> None:
+    def wake(self, owner: Owner, asker: Owner) -> None:
         pass
 
 

@@ -10,10 +10,12 @@ from typing import Any
 
 import click
 
+from controller.api.problems import Invalid
 from controller.cli.failure import Failure
 from controller.cli.options import DurationType, NamespaceType, context_option, target_options
 from controller.runtime.work_queue import Limits
 
+_STORE = "FIXPOINT_STORE"
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -39,6 +41,11 @@ def _address(_: click.Context, __: click.Parameter, value: str | None) -> tuple[
 @click.option("--leader-election/--no-leader-election", default=True, help="Work only while holding a Lease.")
 @click.option("--lease-namespace", type=NamespaceType(), help="Default: the Pod's, or the context's.")
 @click.option("--lease-name", metavar="NAME", help="Default: fixpoint, plus a hash of any --namespace.")
+@click.option(
+    "--store",
+    metavar="URL",
+    help=f"Keep the records in this PostgreSQL database. Default: ${_STORE}, or else in etcd.",
+)
 @click.option(
     "--health-address",
     metavar="HOST:PORT",
@@ -85,6 +92,7 @@ def run(**given: Any) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
     # Here, so that --help and completion need not load the whole operator.
+    from controller.backends.postgresql.address import StoreAddress
     from controller.cluster.credentials import NoCredentials, in_pod
     from controller.connections.live import Environment
     from controller.connections.network import NetworkPolicy
@@ -94,6 +102,13 @@ def run(**given: Any) -> None:
     from controller.runtime.settings import Address, CannotStart, Settings
 
     logs.configure(given["log_level"], given["log_format"] or ("text" if sys.stderr.isatty() else "json"))
+    # Taken out, so that no child inherits it. An empty one is a mistake, and must not mean etcd.
+    from_environment = os.environ.pop(_STORE, None)
+    url = from_environment if given["store"] is None else given["store"]
+    try:
+        store = None if url is None else StoreAddress.read(url)
+    except Invalid as error:
+        raise Failure(str(error)) from None
     inbox = None
     if given["inbox_address"]:
         host, port = given["inbox_address"]
@@ -107,6 +122,7 @@ def run(**given: Any) -> None:
         lease_name=given["lease_name"],
         health_address=Address(*given["health_address"]),
         inbox=inbox,
+        store=store,
         key_scope=given["key_scope"],
         environment=Environment(network, given["sqlite_dir"]),
         limits=Limits(given["max_passes"], given["max_passes_per_namespace"]),

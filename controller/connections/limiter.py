@@ -1,8 +1,10 @@
 """One Connection's limits: calls in flight, calls per period, and a pause that the target asked for."""
 
 import asyncio
+import math
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple
 
 from controller.api.base import seconds
 from controller.api.connection import ConnectionSpec
@@ -11,16 +13,49 @@ from controller.api.problems import Waiting
 LONGEST_PAUSE = 900.0
 _BUSY_RETRY = 1.0
 _LONGEST_SPREAD = 60.0
+_SHARE_RECHECK = 0.05
 
 
 def _now() -> float:
     return asyncio.get_running_loop().time()
 
 
+class Share(NamedTuple):
+    """How much of the limits this process may use, where several share them."""
+
+    slots: float = 0
+    starts: float = 0  # in any one period of the rate limit
+    until: float = -math.inf  # by the event loop's clock
+
+    def at_most(self, others: Mapping[str, int]) -> "Share":
+        return self._replace(**{name: min(getattr(self, name), most) for name, most in others.items()})
+
+
+class Need(NamedTuple):
+    """Of one limit."""
+
+    limit: int
+    used: int
+    wanted: int  # with what is used
+    spare: int  # more that is worth having at hand
+    lasts: float = 0  # for how long a call counts after it has ended
+
+
 class Limiter:
     """Hands out slots first come, first served."""
 
-    def __init__(self, name: str, spec: ConnectionSpec, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        name: str,
+        spec: ConnectionSpec,
+        clock: Callable[[], float],
+        ask_for_more: Callable[["Limiter"], None] | None = None,
+    ) -> None:
+        """With `ask_for_more`, it uses only what it is given through `allow`."""
+        self.share = Share() if ask_for_more else Share(math.inf, math.inf, math.inf)
+        self._ask_for_more = ask_for_more
+        self._most_held = 0  # since the needs were last told
+        self._wanting_turns = 0
         self._name = name
         self.clock = clock
         self._held = 0
@@ -40,7 +75,45 @@ class Limiter:
 
     @property
     def is_free(self) -> bool:
-        return not self._queue and self._held < self._max_concurrent and self._opens_at() <= _now()
+        if self._queue or self._held >= self._max_concurrent:
+            return False
+        return self._opens_at() <= (now := _now()) and self._is_within_share(now, more_slots=1)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._held or self._queue)
+
+    @property
+    def paused_for(self) -> float:
+        return max(0, self._paused_until - _now())
+
+    def allow(self, share: Share) -> None:
+        self.share = share
+        self._serve()
+
+    def needs(self) -> dict[str, Need]:
+        """By the fields of a Share."""
+        wanted = max(self._most_held, self._held + len(self._queue))
+        needs = {"slots": Need(self._max_concurrent, self._held, wanted, spare=max(1, wanted))}
+        if self._requests:
+            used, coming = self._recent_starts(_now()), len(self._queue) + self._wanting_turns
+            spare = max(self._most_held, int(self._requests / self._period / 4))
+            needs["starts"] = Need(self._requests, used, used + coming, spare, self._period)
+        self._most_held = self._held
+        return needs
+
+    def _is_within_share(self, now: float, more_slots: int) -> bool:
+        share = self.share
+        return (
+            now < share.until
+            and (not more_slots or self._held + more_slots <= share.slots)
+            and (not self._requests or self._recent_starts(now) < share.starts)
+        )
+
+    def _recent_starts(self, now: float) -> int:
+        while self._starts and self._starts[0] + self._period < now:
+            self._starts.popleft()
+        return len(self._starts)
 
     @property
     def is_at_rest(self) -> bool:
@@ -85,10 +158,17 @@ class Limiter:
         """For a further call in a slot that is held. False, with nothing counted, if the wait is too long."""
         now = _now()
         latest = now + patience
-        while (opens_at := self._opens_at()) > now:
+        while (opens_at := self._opens_at()) > now or not self._is_within_share(now, more_slots=0):
+            if opens_at <= now and self._ask_for_more:
+                opens_at = now + _SHARE_RECHECK
+                self._ask_for_more(self)
             if opens_at > latest:
                 return False
-            await asyncio.sleep(opens_at - now)
+            self._wanting_turns += 1
+            try:
+                await asyncio.sleep(opens_at - now)
+            finally:
+                self._wanting_turns -= 1
             now = max(_now(), opens_at)
         self._count(now)
         return True
@@ -120,13 +200,13 @@ class Limiter:
 
     def _take(self, now: float) -> None:
         self._held += 1
+        self._most_held = max(self._most_held, self._held)
         self._count(now)
 
     def _count(self, now: float) -> None:
         if self._requests:
+            self._recent_starts(now)
             self._starts.append(now)
-            while self._starts[0] + self._period < now:
-                self._starts.popleft()
 
     def _serve(self, due: float = float("-inf")) -> None:
         if self._timer:
@@ -137,6 +217,9 @@ class Limiter:
             now, opens_at = max(_now(), due), self._opens_at()
             if opens_at > now:
                 self._timer = asyncio.get_running_loop().call_at(opens_at, self._serve, opens_at)
+                return
+            if self._ask_for_more and not self._is_within_share(now, more_slots=1):
+                self._ask_for_more(self)
                 return
             turn = self._queue.popleft()
             if not turn.done():
@@ -149,6 +232,8 @@ class Limiter:
             reason = "its target asked for a pause"
         elif opens_at > now:
             reason = "its rateLimit is used up"
+        elif self._ask_for_more and self._held < self._max_concurrent:
+            reason = "other replicas are using what its limits allow"
         else:
             reason = f"all of its {self._max_concurrent} slots (maxConcurrent) are in use"
         back_at = opens_at if opens_at > now else now + _BUSY_RETRY

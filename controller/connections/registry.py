@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakSet, WeakValueDictionary
 
 from controller.api.connection import ConnectionSpec
@@ -13,7 +14,14 @@ from controller.connections.live import IDLE_SECONDS, Environment, LiveConnectio
 class LiveConnections:
     """One for each Connection. Its limits outlast any edit or change of credentials."""
 
-    def __init__(self, environment: Environment, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        environment: Environment,
+        clock: Callable[[], float] = time.time,
+        ask_for_more: Callable[[tuple[str, str], Limiter], None] | None = None,
+    ) -> None:
+        """`ask_for_more` is for limits that several processes share."""
+        self._ask_for_more = ask_for_more
         self.environment = environment
         self._clock = clock
         self._current: dict[tuple[str, str], LiveConnection] = {}
@@ -28,7 +36,8 @@ class LiveConnections:
         previous = self._current.get(key)
         if previous and previous.spec == spec:
             return previous
-        limiter = self._limiters.setdefault(key, Limiter(name, spec, self._clock))
+        ask = partial(self._ask_for_more, key) if self._ask_for_more else None
+        limiter = self._limiters.setdefault(key, Limiter(name, spec, self._clock, ask))
         limiter.configure(spec)
         connection = self._current[key] = LiveConnection(namespace, name, spec, self.environment, limiter)
         self._alive.add(connection)

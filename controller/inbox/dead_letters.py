@@ -9,16 +9,18 @@ import base64
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from controller.api.base import JsonObject
 from controller.api.canonical import digest
-from controller.api.names import API_VERSION, DEAD_LETTER
+from controller.api.http_bodies import FORM
+from controller.api.names import DEAD_LETTER
 from controller.api.object_view import ObjectView
 from controller.api.problems import Waiting
-from controller.cluster.client import MERGE_PATCH, OPERATOR, Rejected, path_of
+from controller.cluster.client import MERGE_PATCH, OPERATOR, path_of
 from controller.cluster.secrets import read_secret
-from controller.inbox.definition import Inbox
+from controller.inbox.definition import Inbox, open_spec
 from controller.inbox.delivery import (
     DEAD_LETTER_LABEL,
     MESSAGE_BYTES,
@@ -27,9 +29,9 @@ from controller.inbox.delivery import (
     Identity,
     operation_name,
 )
-from controller.inbox.intake import Filtered, Intake, Unfit, delivery_of, open_spec, operation_for
-from controller.inbox.message import FORM, Message
-from controller.inbox.store import Entry
+from controller.inbox.intake import Filtered, Intake, Unfit, delivery_of, operation_for
+from controller.inbox.message import Message
+from controller.inbox.store import Arrival
 from controller.inbox.unreadable import NOT_WHOLE, POSITION, READ_AGAIN, REPLAYED_AS, position_of
 
 _LONGEST_REASON = 600
@@ -110,13 +112,13 @@ class DeadLetters:
             inbox, message, operation
         ):
             return unusable
-        await self._store(inbox, message, operation, unfit, "A retry runs it as a new message")
+        await self._store(inbox, message, operation, unfit, "A retry runs it as a new message", {})
         return name
 
     async def _add_unreadable(
         self, inbox: Inbox, message: Message, unfit: Unfit, replaces: ObjectView | None
     ) -> str:
-        packed = pack(message)
+        packed, keys = pack(message), await self._intake.keys(inbox)
         whose = message.identity or [message.nonce]
         content = hashlib.sha256(message.raw).hexdigest()
         earlier = replaces.metadata["name"] if replaces else ""
@@ -133,15 +135,12 @@ class DeadLetters:
             "steps": READ_AGAIN,
             "retention": operation["spec"]["retention"],
         }
-        position = (replaces and position_of(replaces)) or await self._next_position(inbox)
+        position = (replaces and position_of(replaces)) or await keys.next_position()
         operation["metadata"]["annotations"][POSITION] = str(position)
         if secrets:
             operation["metadata"]["annotations"][MESSAGE_BYTES] = str(len(document))
         advice = NOT_WHOLE if message.cut_from else "A retry has the Inbox read the message again"
-        entry = await self._store(inbox, message, operation, unfit, advice)
-        if entry.uid:
-            for secret, part in zip(secrets, parts, strict=False):
-                await self._keep_part(inbox, entry, secret, part)
+        await self._store(inbox, message, operation, unfit, advice, dict(zip(secrets, parts, strict=False)))
         return name
 
     async def _operation_for(
@@ -151,50 +150,39 @@ class DeadLetters:
         delivery = delivery_of(inbox, message, inputs, message.id).replace(key_of=key_of)
         return operation_for(inbox, name, inputs, delivery)
 
-    async def _next_position(self, inbox: Inbox) -> int:
-        pending_operations = await self._intake.pending_by_inbox.of(inbox, patience=0)
-        return pending_operations.next_position(self._intake.services.clock())
-
     async def _name_for(self, inbox: Inbox, message: Message, identity: Identity) -> str:
         """Each arrival of an equal message has a dead letter of its own."""
         name = operation_name(inbox.name, identity)
         if message.arrival is None:
             return name
         # The release that knew no arrivals may have made this one's already.
-        earlier = await self._intake.store(inbox).find(name)
+        earlier = await (await self._intake.keys(inbox)).find(name)
         if earlier and earlier.delivery and earlier.delivery.key == message.arrival:
             return name
         return operation_name(inbox.name, (*identity, message.arrival))
 
     async def _store(
-        self, inbox: Inbox, message: Message, operation: JsonObject, unfit: Unfit, advice: str
-    ) -> Entry:
-        metadata = operation["metadata"]
+        self,
+        inbox: Inbox,
+        message: Message,
+        operation: JsonObject,
+        unfit: Unfit,
+        advice: str,
+        parts: Mapping[str, bytes],
+    ) -> None:
+        metadata, keys = operation["metadata"], await self._intake.keys(inbox)
         reason = f"{unfit.reason}: {unfit.detail}" if unfit.detail else unfit.reason
         reason = reason[:_LONGEST_REASON].encode(errors="replace").decode()
         metadata["labels"][DEAD_LETTER_LABEL] = unfit.flaw
         metadata["annotations"][DEAD_LETTER] = f"{reason}. {advice}"
         # The time until a person retries it is not the Operation's.
         operation["spec"].pop("deadline", None)
-        entry = await self._intake.store(inbox).find(metadata["name"])
+        entry = await keys.find(metadata["name"])
         if entry is None or not (entry.uid or entry.end):
-            entry = await self._intake.create(inbox, operation, is_capped=not message.is_retried)
+            [entry] = await keys.create([Arrival(operation, not message.is_retried, parts)])
         if entry.is_being_deleted and entry.end is None:
             raise Waiting(f"Operation {entry.name} is being deleted")
-        return entry
-
-    async def _keep_part(self, inbox: Inbox, entry: Entry, name: str, part: bytes) -> None:
-        owner = {"apiVersion": API_VERSION, "kind": "Operation", "name": entry.name, "uid": entry.uid}
-        secret = {
-            "metadata": {"name": name, "ownerReferences": [owner]},
-            "immutable": True,
-            "data": {"part": base64.b64encode(part).decode()},
-        }
-        try:
-            await self._cluster.request(OPERATOR, "POST", path_of("Secret", inbox.namespace), body=secret)
-        except Rejected as error:
-            if error.status != 409:
-                raise
+        await keys.keep_parts(entry, parts)
 
     async def read_again(self, inbox: Inbox, name: str) -> None:
         """Put the message of a retried dead letter through the Inbox as it is now."""

@@ -13,7 +13,7 @@ from controller.api.limits import KIB, MAX_NESTING
 from controller.api.names import DISPOSABLE, SYNCED, lender_in
 from controller.api.object_view import ObjectView
 from controller.api.owners import OperationSpec
-from controller.api.problems import Invalid, at, parse
+from controller.api.problems import Invalid, Waiting, at, parse
 from controller.api.revision import Revision
 from controller.expressions.selections import UNKNOWN
 from controller.expressions.templates import Templates, condition_in, selections_of
@@ -51,6 +51,7 @@ class Inbox:
     was_at_cap: bool = False  # by its status, which is all that a replica knows just after its start
     marks: Mapping[str, str] = field(default_factory=dict)  # annotations for its Operations
     revision: Revision | None = None  # of its Template
+    is_marked: bool = False  # its status says that a store has its keys
 
     @property
     def lender(self) -> str | None:
@@ -86,6 +87,15 @@ class Inbox:
         return bool(self.source and self.source.http and self.source.http.scheme == "Bearer")
 
 
+def open_spec(inbox: Inbox) -> InboxSpec:
+    """The spec, if the Inbox takes new messages."""
+    if inbox.spec is None:
+        raise Waiting("the Inbox is invalid; its status says why")
+    if inbox.spec.suspend:
+        raise Waiting("the Inbox is suspended")
+    return inbox.spec
+
+
 async def read_inbox(body: JsonObject, templates: Templates, revision: Revision | None = None) -> Inbox:
     metadata, declared = body["metadata"], body.get("spec") or {}
     spec = problem = None
@@ -109,7 +119,12 @@ async def read_inbox(body: JsonObject, templates: Templates, revision: Revision 
         shows_cap(body.get("status", {}), metadata["generation"]),
         marks_of(body),
         revision,
+        has_store_mark(body),
     )
+
+
+def has_store_mark(body: JsonObject) -> bool:
+    return "store" in ObjectView(body).status
 
 
 def marks_of(body: JsonObject) -> dict[str, str]:

@@ -31,7 +31,11 @@ _HASH_LENGTH = 32
 def operation_name(inbox: str, identity: Identity) -> str:
     """Also fit to be a label's value."""
     hashed = hashlib.sha256(canonical([inbox, *identity]).encode()).hexdigest()[:_HASH_LENGTH]
-    return f"{inbox[: _LONGEST_LABEL - _HASH_LENGTH - 1].rstrip('-.')}-{hashed}"
+    return name_prefix(inbox) + hashed
+
+
+def name_prefix(inbox: str) -> str:
+    return f"{inbox[: _LONGEST_LABEL - _HASH_LENGTH - 1].rstrip('-.')}-"
 
 
 def inbox_label(inbox: str) -> str:

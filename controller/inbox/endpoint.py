@@ -10,21 +10,21 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from controller.api.base import seconds
+from controller.api.http_bodies import FORM
 from controller.api.limits import MAX_DELIVERY_BYTES
-from controller.api.problems import Waiting
+from controller.api.problems import BackendError, Waiting
 from controller.api.tenant import working_for
-from controller.cluster.client import ClusterError
 from controller.inbox.bodies import Bodies
 from controller.inbox.dead_letters import DeadLetters
 from controller.inbox.definition import Inbox
 from controller.inbox.handshakes import cloudevents_consent, slack_handshake, slack_ssl_check
-from controller.inbox.intake import Admission, AtCap, Filtered, Full, Intake, New, Repeat, Unfit
-from controller.inbox.message import FORM, TOO_LARGE, Message, charset_of, media_type
+from controller.inbox.intake import Admission, Filtered, Intake, New, Repeat, Unfit
+from controller.inbox.message import TOO_LARGE, Message, charset_of, media_type
 from controller.inbox.proofs import Headers
 from controller.inbox.replies import RETRY_SOON, Refusal, ending, problem, reply
 from controller.inbox.runner import Runner
 from controller.inbox.senders import CREDENTIAL_HEADERS, Sender
-from controller.inbox.store import Entry
+from controller.inbox.store import AtCap, Entry, Full
 from controller.inbox.verifier import Verifier
 
 _PATH = re.compile(r"/inbox/([^/]+)/([^/]+)(?:/([a-z0-9][-a-z0-9.]{0,62}))?/?")
@@ -52,7 +52,7 @@ class Endpoint:
         # Only the path: a client may have come by another name than the public one.
         self._prefix = urlsplit(public_url).path.rstrip("/")
         self._bodies = Bodies()
-        self._waits: set[asyncio.Task[bool]] = set()
+        self._waits: set[asyncio.Task[Entry | None]] = set()
         self._is_draining = False
 
     def drain(self) -> None:
@@ -72,7 +72,7 @@ class Endpoint:
             response = problem(429, str(error), {"Retry-After": "5"})
         except Waiting as error:
             response = problem(503, str(error), {"Retry-After": "5"})
-        except (ClusterError, TimeoutError) as error:
+        except (BackendError, TimeoutError) as error:
             log.warning("a request to an Inbox was not stored: %r", error)
             response = problem(503, _NOT_STORED, RETRY_SOON)
         except Exception:
@@ -183,22 +183,22 @@ class Endpoint:
         patience = seconds(inbox.source.http.wait)
         if entry.end or not patience or self._is_draining:
             return entry
-        pending_operations = await self._intake.pending_by_inbox.of(inbox, patience=0)
-        wait = asyncio.create_task(
-            pending_operations.wait_until(lambda: entry.name not in pending_operations, patience)
-        )
-        self._waits.add(wait)
-        wait.add_done_callback(self._waits.discard)
-        await asyncio.wait([wait])
         # It is stored, so 202 is true whatever happens now.
-        with suppress(ClusterError, TimeoutError):
+        with suppress(BackendError, TimeoutError, Waiting):
+            keys = await self._intake.keys(inbox)
+            wait = asyncio.create_task(keys.wait_for_end(entry.name, patience))
+            self._waits.add(wait)
+            wait.add_done_callback(self._waits.discard)
+            await asyncio.wait([wait])
+            if not wait.cancelled() and (latest := wait.result()):
+                return latest
             async with asyncio.timeout(1 if self._is_draining else _STORE_SECONDS):
-                return await self._intake.store(inbox).find(entry.name) or entry
+                return await keys.find(entry.name) or entry
         return entry
 
     async def _poll(self, inbox: Inbox, name: str) -> web.Response:
         async with asyncio.timeout(_STORE_SECONDS):
-            entry = await self._intake.store(inbox).find(name)
+            entry = await (await self._intake.keys(inbox)).find(name)
         if entry is None or entry.delivery is None or entry.delivery.inbox != inbox.name:
             raise Refusal(404, "this Inbox has no such Operation, or it has expired")
         if entry.end is None and entry.uid is None:

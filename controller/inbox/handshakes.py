@@ -7,7 +7,8 @@ import re
 
 from aiohttp import web
 
-from controller.inbox.message import FORM, Message
+from controller.api.http_bodies import FORM
+from controller.inbox.message import Message
 from controller.inbox.proofs import Headers
 from controller.inbox.replies import reply
 

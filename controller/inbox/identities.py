@@ -11,7 +11,8 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from controller.api.base import JsonObject
-from controller.inbox.message import FORM, Message
+from controller.api.http_bodies import FORM
+from controller.inbox.message import Message
 
 Rule = Callable[[Message, JsonObject], Message]
 

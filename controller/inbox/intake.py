@@ -1,30 +1,33 @@
 """From a message to an Operation, or to the reason why there is none. The same for every source."""
 
+import asyncio
+import json
 import logging
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from controller.api.base import Json, JsonObject, seconds
-from controller.api.canonical import digest
-from controller.api.inbox import InboxSpec
+from controller.api.canonical import canonical, digest
 from controller.api.names import API_VERSION, DELIVERY, LANE_LABEL, PLACE, Owner
 from controller.api.owners import check_inputs
+from controller.api.place import Place
 from controller.api.problems import Invalid, Waiting
 from controller.backends.kubernetes.services import ClusterServices
 from controller.cluster.client import Rejected
 from controller.cluster.events import post_event
-from controller.inbox.definition import Inbox
+from controller.inbox.definition import Inbox, open_spec
 from controller.inbox.delivery import ALIAS_LABEL, INBOX_LABEL, Delivery, Flaw, Identity, operation_name
 from controller.inbox.message import Message
+from controller.inbox.object_keys import ObjectKeys
 from controller.inbox.order import place_of
-from controller.inbox.pending import PendingByInbox, PendingOperations
-from controller.inbox.store import Entry, KeyStore
+from controller.inbox.pending import PendingByInbox
+from controller.inbox.row_keys import RowKeys
+from controller.inbox.store import Arrival, Entry, Keys
+from controller.inbox.stored import StoredInboxes
 from controller.program.checks import check_owner, check_with_template
 
 _SHOWN_KEY_LENGTH = 255
-# Not every sender tries again, so going over maxPending just after a start is better than a refusal.
-_LISTING_PATIENCE_SECONDS = 2
-_SHARE_OF_TIME_LIMIT = 0.2  # in its place, for a sender that has one
 # A message's time is by another machine's clock, so its key counts as expired a little early.
 _TRUSTED_SHARE_OF_RETENTION = 0.9
 
@@ -59,14 +62,6 @@ class Unfit:
 Admission = New | Repeat | Filtered | Unfit
 
 
-class Full(Waiting):
-    """At `maxPending`, or else at `maxStored`."""
-
-
-class AtCap(Full):
-    """At `maxStored`."""
-
-
 @dataclass(frozen=True, slots=True)
 class _Key:
     identity: Identity
@@ -75,14 +70,38 @@ class _Key:
     alias: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class _Known:
+    key: _Key
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
+class _Unseen:
+    key: _Key
+    operation: JsonObject
+    place: Place | None
+
+
+_Look = _Known | _Unseen | Filtered | Unfit
+
+
 class Intake:
-    def __init__(self, services: ClusterServices, pending_by_inbox: PendingByInbox) -> None:
+    def __init__(
+        self, services: ClusterServices, pending_by_inbox: PendingByInbox, stored: StoredInboxes | None = None
+    ) -> None:
         self.services = services
+        self.stored = stored
         self.pending_by_inbox = pending_by_inbox
         self.deliveries: Counter[tuple[str, str, str]] = Counter()
 
-    def store(self, inbox: Inbox) -> KeyStore:
-        return KeyStore(self.services, inbox.namespace, inbox.lender)
+    async def keys(self, inbox: Inbox) -> Keys:
+        """Raises Waiting while they cannot all be known."""
+        if self.stored and await self.stored.has_rows(inbox):
+            return RowKeys(self.stored, inbox)
+        if inbox.is_marked and not self.stored:
+            raise Waiting("the Inbox cannot reach its keys; its status says why")
+        return ObjectKeys(self.services, self.pending_by_inbox, inbox)
 
     async def warn(self, inbox: Inbox, operation: str, reason: str, message: str) -> None:
         """One Event for each Operation, however often a sender insists."""
@@ -97,21 +116,38 @@ class Intake:
         )
 
     async def admit(self, inbox: Inbox, message: Message) -> Admission:
-        """After Waiting or ClusterError the message must not be acknowledged, and can be admitted again."""
-        admission = await self._admit(inbox, message)
-        outcome = admission.flaw if isinstance(admission, Unfit) else type(admission).__name__.lower()
-        self.deliveries[inbox.namespace, inbox.name, outcome] += 1
-        if isinstance(admission, Repeat):
-            owner = Owner("Operation", inbox.namespace, admission.entry.name)
-            self.services.observer.duplicate_suppressed(owner, "Inbox")
-        return admission
+        """After Waiting or BackendError the message must not be acknowledged, and can be admitted again."""
+        keys = await self.keys(inbox)
+        look = await self._look(inbox, keys, message)
+        [stored] = await self._store(keys, [(message, look)]) if isinstance(look, _Unseen) else [look]
+        return await self._settle(inbox, message, stored)
+
+    async def admit_in_order(self, inbox: Inbox, messages: Sequence[Message]) -> AsyncIterator[Admission]:
+        """As `admit` for each, with one write for those in a row that are new. At most `created_at_once`."""
+        keys = await self.keys(inbox)
+        looks = await asyncio.gather(
+            *(self._look(inbox, keys, each) for each in messages), return_exceptions=True
+        )
+        coming = deque(zip(messages, looks, strict=True))
+        while coming:
+            look = coming[0][1]
+            if isinstance(look, BaseException):
+                raise look
+            unseen: list[tuple[Message, _Unseen]] = []
+            for message, its_look in coming:
+                if not isinstance(its_look, _Unseen):
+                    break
+                unseen.append((message, its_look))
+            for stored in await self._store(keys, unseen) if isinstance(look, _Unseen) else [look]:
+                yield await self._settle(inbox, coming.popleft()[0], stored)
 
     async def name_for(self, inbox: Inbox, message: Message) -> str | None:
         """Of the Operation that the message's key belongs to, if it has a key."""
         key = await self._key(inbox, message)
         return None if isinstance(key, Unfit) else operation_name(inbox.name, key.identity)
 
-    async def _admit(self, inbox: Inbox, message: Message) -> Admission:
+    async def _look(self, inbox: Inbox, keys: Keys, message: Message) -> _Look:
+        """All that can be found out without a write."""
         if message.cut_from:
             open_spec(inbox)
             return Unfit("unreadable", f"message {message.id} is too large, at {message.cut_from:,} bytes")
@@ -124,15 +160,13 @@ class Intake:
             open_spec(inbox)
             return turned_away or key
         name = operation_name(inbox.name, key.identity)
-        if entry := await self.store(inbox).find(name):
-            return await self._judge_repeat(inbox, message, key, entry)
-        if key.alias and (other := await self.store(inbox).find_by_alias(key.alias)) not in (None, name):
+        if entry := await keys.find(name):
+            return _Known(key, entry)
+        if key.alias and (other := await keys.find_by_alias(key.alias)) not in (None, name):
             return Unfit(
                 "conflict", f"key {key.shown!r} was used with another body by Operation {other}", other
             )
-        if turned_away:
-            return turned_away
-        return await self._start(inbox, message, key, name)
+        return turned_away or await self._prepare(inbox, message, key, name)
 
     async def _screen(self, inbox: Inbox, message: Message) -> Filtered | Unfit | None:
         if inbox.spec is None or inbox.spec.when is None:
@@ -163,13 +197,14 @@ class Intake:
             inputs = await self.services.templates.value(template or {}, await message.scope())
             if not isinstance(inputs, dict):
                 raise Invalid("the expression must yield a map")
-            return check_inputs(inputs)
+            # As the API server would hand them back, so that a row renders them as an Operation does.
+            return dict(json.loads(canonical(check_inputs(inputs))))
         except Invalid as error:
             return Unfit("unreadable", await _explain(message, error.under("inputs")))
         except ValueError as error:
             return Unfit("unreadable", f"inputs: {error}")
 
-    async def _start(self, inbox: Inbox, message: Message, key: _Key, name: str) -> Admission:
+    async def _prepare(self, inbox: Inbox, message: Message, key: _Key, name: str) -> _Unseen | Unfit:
         spec = open_spec(inbox)
         remembered_since = self.services.clock() - seconds(spec.retention) * _TRUSTED_SHARE_OF_RETENTION
         if message.written_at is not None and message.written_at < remembered_since:
@@ -181,21 +216,42 @@ class Intake:
         operation = operation_for(
             inbox, name, inputs, delivery_of(inbox, message, inputs, key.shown, key.origin)
         )
-        if unfit := await self.rehearse(inbox, operation) or await self.assign_place(
-            inbox, message, operation
-        ):
-            return unfit
         if key.alias:
             operation["metadata"]["labels"][ALIAS_LABEL] = key.alias
+        if isinstance(place := await self._lane_for(inbox, message, operation), Unfit):
+            return place
+        return await self.rehearse(inbox, operation) or _Unseen(key, operation, place)
+
+    async def _store(
+        self, keys: Keys, unseen: Sequence[tuple[Message, _Unseen]]
+    ) -> list[_Known | New | Unfit]:
+        """For the first of them, and for as many more as there is room for."""
+        for _, each in unseen:
+            await _put_last(keys, each.operation, each.place)
         try:
-            entry = await self.create(inbox, operation, is_capped=not message.is_retried)
+            entries = await keys.create(
+                [Arrival(each.operation, not message.is_retried) for message, each in unseen]
+            )
         except Rejected as error:
             if error.status not in (400, 413, 422):
                 raise
-            return Unfit("unreadable", "the API server refused its Operation", detail=error.message)
-        if entry.delivery and entry.delivery.nonce == message.nonce:
-            return New(entry)
-        return await self._judge_repeat(inbox, message, key, entry)
+            return [Unfit("unreadable", "the API server refused its Operation", detail=error.message)]
+        return [
+            New(entry)
+            if entry.delivery and entry.delivery.nonce == message.nonce
+            else _Known(each.key, entry)
+            for (message, each), entry in zip(unseen, entries, strict=False)
+        ]
+
+    async def _settle(self, inbox: Inbox, message: Message, found: _Known | Admission) -> Admission:
+        if isinstance(found, _Known):
+            found = await self._judge_repeat(inbox, message, found.key, found.entry)
+        outcome = found.flaw if isinstance(found, Unfit) else type(found).__name__.lower()
+        self.deliveries[inbox.namespace, inbox.name, outcome] += 1
+        if isinstance(found, Repeat):
+            owner = Owner("Operation", inbox.namespace, found.entry.name)
+            self.services.observer.duplicate_suppressed(owner, "Inbox")
+        return found
 
     async def rehearse(self, inbox: Inbox, operation: JsonObject) -> Unfit | None:
         """An Operation whose steps cannot use its inputs would be Invalid, and hold up its lane."""
@@ -209,58 +265,23 @@ class Intake:
             return Unfit("unreadable", error.naming_step(revision.wire() if revision else operation["spec"]))
         return None
 
-    async def assign_place(self, inbox: Inbox, message: Message, operation: JsonObject) -> Unfit | None:
-        """Put the Operation at the back of its message's lane, if that has one."""
+    async def _lane_for(self, inbox: Inbox, message: Message, operation: JsonObject) -> Place | Unfit | None:
         try:
             place = await place_of(inbox.name, open_spec(inbox), message, self.services.templates)
         except Invalid as error:
             return Unfit("unreadable", await _explain(message, error))
         if place:
-            pending_operations = await self._pending(inbox)
-            place = place.replace(position=pending_operations.next_position(self.services.clock()))
             operation["metadata"]["labels"][LANE_LABEL] = place.lane
-            operation["metadata"]["annotations"][PLACE] = place.annotation()
+        return place
+
+    async def assign_place(self, inbox: Inbox, message: Message, operation: JsonObject) -> Unfit | None:
+        """Put the Operation at the back of its message's lane, if that has one."""
+        if isinstance(place := await self._lane_for(inbox, message, operation), Unfit):
+            return place
+        await _put_last(await self.keys(inbox), operation, place)
         return None
 
-    async def take_over(self, inbox: Inbox) -> None:
-        """Before a source is read: the watch may not have shown what its last reader stored."""
-        pending_operations = await self.pending_by_inbox.of(inbox, patience=0)
-        pending_operations.note_position(await self.store(inbox).last_position(inbox.label))
-
-    async def is_at_cap(self, inbox: Inbox, spec: InboxSpec) -> bool:
-        return self._is_at_cap(inbox, spec, await self._pending(inbox))
-
-    async def _pending(self, inbox: Inbox) -> PendingOperations:
-        limit = inbox.sender and inbox.sender.time_limit
-        patience = limit * _SHARE_OF_TIME_LIMIT if limit else _LISTING_PATIENCE_SECONDS
-        return await self.pending_by_inbox.of(inbox, patience)
-
-    def _is_at_cap(self, inbox: Inbox, spec: InboxSpec, pending_operations: PendingOperations) -> bool:
-        return pending_operations.is_at_cap(spec) or (
-            inbox.was_at_cap and not self.pending_by_inbox.is_listed(inbox)
-        )
-
-    async def create(self, inbox: Inbox, operation: JsonObject, *, is_capped: bool) -> Entry:
-        """`maxStored` holds back only what is new, since finishing the rest is how room is made."""
-        name, spec = operation["metadata"]["name"], open_spec(inbox)
-        pending_operations = await self._pending(inbox)
-        if name not in pending_operations:
-            if is_capped and self._is_at_cap(inbox, spec, pending_operations):
-                raise AtCap("the Inbox has stored as much as its maxStored allows")
-            if inbox.limits_pending and not pending_operations.room(spec.max_pending):
-                raise Full(f"{spec.max_pending} Operations are unfinished, which is the Inbox's maxPending")
-        with pending_operations.adding(operation):
-            entry = await self.store(inbox).create(operation)
-            if entry is None:
-                raise Waiting(f"Operation {name} was just deleted")
-        if entry.end:
-            pending_operations.forget_unseen(name)
-        return entry
-
     async def _judge_repeat(self, inbox: Inbox, message: Message, key: _Key, entry: Entry) -> Repeat | Unfit:
-        if entry.place:
-            # A reader that has lost the Lease may have stored it since this one took over.
-            (await self.pending_by_inbox.of(inbox, patience=0)).note_position(entry.place.position)
         used = f"key {key.shown!r} was already used by Operation {entry.name}"
         if entry.delivery is None:
             return Unfit("conflict", f"{used}, which this Inbox did not make", entry.name)
@@ -286,7 +307,7 @@ class Intake:
         if _steps_hash(inbox) == delivery.steps:
             operation = operation_for(inbox, entry.name, inputs, delivery)
             if await self.assign_place(inbox, message, operation) is None:
-                return await self.create(inbox, operation, is_capped=False)
+                return (await (await self.keys(inbox)).create([Arrival(operation, is_capped=False)]))[0]
         argument = Owner("Operation", inbox.namespace, entry.name).argument
         await self.warn(
             inbox,
@@ -299,13 +320,10 @@ class Intake:
         return entry
 
 
-def open_spec(inbox: Inbox) -> InboxSpec:
-    """The spec, if the Inbox takes new messages."""
-    if inbox.spec is None:
-        raise Waiting("the Inbox is invalid; its status says why")
-    if inbox.spec.suspend:
-        raise Waiting("the Inbox is suspended")
-    return inbox.spec
+async def _put_last(keys: Keys, operation: JsonObject, place: Place | None) -> None:
+    if place:
+        place = place.replace(position=await keys.next_position())
+        operation["metadata"]["annotations"][PLACE] = place.annotation()
 
 
 def _is_another_arrival(first: Delivery, inbox: Inbox, message: Message) -> bool:

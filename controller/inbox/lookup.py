@@ -4,7 +4,7 @@ A key's own Operation or Receipt is under a name that follows from the key. A de
 message whose identity has more in it than its id. Those are found by the Delivery that they carry.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 
 from controller.api.names import DELIVERY, LANE_LABEL, Owner
@@ -43,6 +43,18 @@ class Ahead:
     holder: Subject  # whose turn it is
 
 
+def belongs(
+    annotation: str | None, inbox: str, key: TypedKey, names: Sequence[str], may_be_keyless: bool
+) -> bool:
+    """Whether a Delivery is of this key, whose own Operation would have one of these names."""
+    delivery = Delivery.read(annotation)
+    if delivery is None or delivery.inbox != inbox:
+        return False
+    # A dead letter that names no key has only the source's id to go by.
+    goes_by_id = not key.is_exact or (may_be_keyless and not delivery.key_of)
+    return delivery.key_of in names or (goes_by_id and key.is_shown_as(delivery.key))
+
+
 @dataclass(frozen=True)
 class Lookup:
     cluster: Cluster
@@ -56,24 +68,19 @@ class Lookup:
         names = [operation_name(self.inbox, identity) for identity in key.identities]
         found = Findings([trace for name in names if (trace := await self._trace(name))])
 
-        def belongs(annotation: str | None, is_dead_letter: bool = False) -> bool:
-            delivery = Delivery.read(annotation)
-            if delivery is None or delivery.inbox != self.inbox:
-                return False
-            # A dead letter that names no key has only the source's id to go by.
-            goes_by_id = not key.is_exact or (is_dead_letter and not delivery.key_of and not found.traces)
-            return delivery.key_of in names or (goes_by_id and key.is_shown_as(delivery.key))
+        def is_its(annotation: str | None, is_dead_letter: bool = False) -> bool:
+            return belongs(annotation, self.inbox, key, names, is_dead_letter and not found.traces)
 
         others = [
             each.metadata["name"]
             async for each in self._operations(only_dead_letters=bool(found.traces))
-            if belongs(each.annotations.get(DELIVERY), DEAD_LETTER_LABEL in each.metadata["labels"])
+            if is_its(each.annotations.get(DELIVERY), DEAD_LETTER_LABEL in each.metadata["labels"])
         ]
         if not found.traces:
-            others += [name async for name, delivery in self._recorded(self.namespace) if belongs(delivery)]
+            others += [name async for name, delivery in self._recorded(self.namespace) if is_its(delivery)]
         if not found.traces and self.lender:
             try:
-                others += [name async for name, delivery in self._recorded(self.lender) if belongs(delivery)]
+                others += [name async for name, delivery in self._recorded(self.lender) if is_its(delivery)]
             except Forbidden:
                 found.unsearched = self.lender
         for name in dict.fromkeys(others):

@@ -11,10 +11,10 @@ from urllib.parse import parse_qsl, unquote_to_bytes
 
 from controller.api.base import Json, JsonObject
 from controller.api.decoding import NotJson, OverLimit, in_turn, parse_json
+from controller.api.http_bodies import FORM
 from controller.api.limits import MAX_DELIVERY_BYTES, MIB
 from controller.inbox.delivery import Identity
 
-FORM = "application/x-www-form-urlencoded"
 TOO_LARGE = f"the body is over the limit of {MAX_DELIVERY_BYTES // MIB} MiB"
 
 _MAX_FORM_FIELDS = 10_000

@@ -8,13 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from controller.api.http_dates import unix_seconds
 from controller.api.http_source import Algorithm, Encoding, SecretEncoding, signed_parts
 from controller.api.problems import Invalid
 
 Headers = Mapping[str, str]  # names in lower case
 
-# As seconds this would be in the year 5138, and as milliseconds it is in 1973.
-_FIRST_IN_MILLISECONDS = 1e11
 _ENCODERS: dict[Encoding, Callable[[bytes], str]] = {
     "Hex": bytes.hex,
     "Base64": lambda mac: base64.b64encode(mac).decode(),
@@ -115,8 +114,7 @@ class Signature:
 def _moment_of(timestamp: str) -> float | None:
     # No leading zero, which could be the end of what is signed before it.
     if re.fullmatch(r"[1-9][0-9]{0,14}(\.[0-9]{1,9})?", timestamp):
-        number = float(timestamp)
-        return number / 1000 if number >= _FIRST_IN_MILLISECONDS else number
+        return unix_seconds(float(timestamp))
     try:
         moment = datetime.fromisoformat(timestamp)
     except ValueError:

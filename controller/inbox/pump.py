@@ -9,19 +9,18 @@ from typing import NoReturn
 
 from controller.api.budget import MESSAGES, decoded_size
 from controller.api.canonical import digest
-from controller.api.problems import Invalid, Waiting
+from controller.api.problems import BackendError, Invalid, Waiting
 from controller.cluster.backoff import backoff
-from controller.cluster.client import ClusterError
 from controller.connections.brokers import KEY_HEADER, BrokerError, Consumer, Received, Unsuitable, driver_for
 from controller.connections.live import LiveConnection
-from controller.inbox.bookmark import SecretBookmark
+from controller.inbox.bookmark import KeptBookmark
 from controller.inbox.dead_letters import DeadLetters
-from controller.inbox.definition import Inbox
-from controller.inbox.intake import Full, Intake, Unfit, open_spec
+from controller.inbox.definition import Inbox, open_spec
+from controller.inbox.intake import Intake, Unfit
 from controller.inbox.message import Message, charset_of, media_type
 from controller.inbox.status import Health
+from controller.inbox.store import AtCap, Full, Keys
 
-_BATCH = 20
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 10.0
 # A busy source is at its limit much of the time. Only a lasting pause is worth a status write.
 _PAUSE_WORTH_REPORTING = 5.0
@@ -56,7 +55,7 @@ class Feed:
 
     name: str
     healthy: Health
-    open: Callable[[SecretBookmark], AbstractAsyncContextManager[Consumer]]
+    open: Callable[[KeptBookmark], AbstractAsyncContextManager[Consumer]]
     connection: str | None = None
 
 
@@ -64,7 +63,7 @@ def feed_through(connection: LiveConnection, inbox: Inbox) -> Feed:
     spec = open_spec(inbox)
     queue, outbox = spec.source.queue, spec.source.outbox
 
-    def open_source(bookmark: SecretBookmark) -> AbstractAsyncContextManager[Consumer]:
+    def open_source(bookmark: KeptBookmark) -> AbstractAsyncContextManager[Consumer]:
         if outbox:
             from controller.inbox.outbox import open_outbox
 
@@ -90,18 +89,19 @@ class Pump:
         name = feed.name
         while True:
             try:
-                bookmark = SecretBookmark(self._intake.services.cluster, self._inbox())
+                keys = await self._intake.keys(self._inbox())
+                bookmark = keys.bookmark()
                 await bookmark.load()
                 async with feed.open(bookmark) as consumer:
                     if not self._inbox().is_open:
                         return
-                    await self._intake.take_over(self._inbox())
-                    await self._consume(consumer, feed.healthy)
+                    await keys.take_over()
+                    await self._consume(consumer, keys, feed.healthy)
             except Invalid as error:
                 self._report(Health("Stalled", "Invalid", f"Connection {feed.connection}: {error}"))
             except Unsuitable as error:
                 self._report(Health("Stalled", "UnsuitableSource", f"cannot read {name}: {error}"))
-            except (BrokerError, ClusterError, Waiting) as error:
+            except (BrokerError, BackendError, Waiting) as error:
                 self._report(
                     Health("Reconciling", "SourceUnavailable", f"cannot read {name}: {error}; retrying")
                 )
@@ -112,7 +112,7 @@ class Pump:
                 self._report(Health("Reconciling", "SourceUnavailable", message))
             await self._back_off()
 
-    async def _consume(self, consumer: Consumer, healthy: Health) -> NoReturn:
+    async def _consume(self, consumer: Consumer, keys: Keys, healthy: Health) -> NoReturn:
         # After a failure, connecting is not enough to call it mended.
         if not self._failures:
             self._report(healthy)
@@ -125,7 +125,7 @@ class Pump:
             if not obstacle:
                 with MESSAGES.holding(namespace) as hold:
                     hold.count(sum(len(received.body) for received, _ in held))
-                    limit = min(await self._room(), _BATCH)
+                    limit = await self._room(keys)
             with MESSAGES.holding(namespace):
                 held = held or [(each, message_of(each)) for each in await consumer.receive(limit)]
                 count, obstacle = await self._store_in_order([message for _, message in held])
@@ -143,36 +143,37 @@ class Pump:
 
     async def _store_in_order(self, messages: Sequence[Message]) -> tuple[int, str | None]:
         """How many were stored, and what stopped the next unless that was a lack of room."""
-        for count, message in enumerate(messages):
+        count = 0
+        try:
+            while count < len(messages):
+                inbox = self._inbox()
+                at_once = (await self._intake.keys(inbox)).created_at_once
+                # Copies, so that a message which has to wait does not keep its decoded body.
+                some = [replace(message) for message in messages[count : count + at_once]]
+                with MESSAGES.holding(inbox.namespace) as hold:
+                    await hold.take(sum(len(each.raw) + decoded_size(each.raw) for each in some), "message")
+                    async for admission in self._intake.admit_in_order(inbox, list(some)):
+                        message = some.pop(0)
+                        if isinstance(admission, Unfit):
+                            await DeadLetters(self._intake).add(inbox, message, admission)
+                        count += 1
+        except Full:
+            return count, None
+        except (BackendError, Waiting) as error:
+            return count, str(error)
+        return count, None
+
+    async def _room(self, keys: Keys) -> int:
+        while True:
             try:
-                # A copy, so that a message which has to wait does not keep its decoded body.
-                await self._store(self._inbox(), replace(message))
+                room = await keys.wait_for_room(lambda: open_spec(self._inbox()), _PAUSE_WORTH_REPORTING)
+                return min(room, keys.received_at_once)
+            except AtCap:
+                continue  # its status says so
             except Full:
-                return count, None
-            except (ClusterError, Waiting) as error:
-                return count, str(error)
-        return len(messages), None
-
-    async def _store(self, inbox: Inbox, message: Message) -> None:
-        with MESSAGES.holding(inbox.namespace) as hold:
-            await hold.take(len(message.raw) + decoded_size(message.raw), "message")
-            admission = await self._intake.admit(inbox, message)
-            if isinstance(admission, Unfit):
-                await DeadLetters(self._intake).add(inbox, message, admission)
-
-    async def _room(self) -> int:
-        pending_operations = await self._intake.pending_by_inbox.of(self._inbox())
-
-        def room() -> int:
-            spec = open_spec(self._inbox())
-            return 0 if pending_operations.is_at_cap(spec) else pending_operations.room(spec.max_pending)
-
-        while not await pending_operations.wait_until(room, _PAUSE_WORTH_REPORTING):
-            inbox = self._inbox()
-            if not pending_operations.room(limit := open_spec(inbox).max_pending):
+                limit = open_spec(inbox := self._inbox()).max_pending
                 message = f"paused: {limit} Operations are unfinished, which is maxPending; see "
                 self._report(Health("Ready", "Paused", message + inbox.listing_command))
-        return room()
 
     async def _back_off(self) -> None:
         self._failures += 1

@@ -1,4 +1,7 @@
-"""One Inbox on one replica: keeps its credentials current and, on the leader, its source and status."""
+"""One Inbox on one replica: keeps its credentials current and, if it looks after it, its source and status.
+
+On etcd the leader looks after every Inbox. With a store, whichever replica has claimed it there does.
+"""
 
 import asyncio
 import logging
@@ -7,26 +10,28 @@ from collections.abc import Callable, Coroutine, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from controller.api.base import JsonObject
 from controller.api.dependencies import Dependency, Named
 from controller.api.http_source import HttpSource
 from controller.api.inbox import ScheduleSource
 from controller.api.names import lender_in
-from controller.api.problems import Invalid, Waiting, at
+from controller.api.problems import BackendError, Invalid, Waiting, at
 from controller.api.revision import Revision
-from controller.cluster.client import MERGE_PATCH, OPERATOR, ClusterError, path_of
+from controller.cluster.client import MERGE_PATCH, OPERATOR, path_of
 from controller.cluster.listing import Name, name_of
 from controller.cluster.tasks import cancel_and_wait
 from controller.connections.brokers import BROKER_TYPES
+from controller.inbox.answers import answer_questions
 from controller.inbox.dead_letters import DeadLetters
-from controller.inbox.definition import Inbox, marks_of, read_inbox
+from controller.inbox.definition import Inbox, has_store_mark, marks_of, open_spec, read_inbox
 from controller.inbox.follow import follow_secret
-from controller.inbox.intake import Intake, open_spec
+from controller.inbox.intake import Intake
 from controller.inbox.pump import Feed, Pump, feed_through
 from controller.inbox.schedule import open_schedule
 from controller.inbox.status import Counts, Health, Ticks, at_cap, status_for
+from controller.inbox.stored import Standing, StoredInboxes, no_store
 from controller.inbox.verifier import Verifier
 from controller.reconcile.lending import sound_revision, template_for
 from controller.reconcile.secrets import SecretResolver
@@ -46,6 +51,12 @@ _NO_LISTENER = Health(
 log = logging.getLogger(__name__)
 
 
+class _Shared(NamedTuple):
+    """The key of a job that reads a queue beside other replicas."""
+
+    source: Hashable
+
+
 class Runner:
     def __init__(self, intake: Intake, body: JsonObject, base_url: str | None, leading: bool) -> None:
         self.inbox: Inbox | None = None
@@ -58,7 +69,10 @@ class Runner:
         self._body = body
         self._namespace, self._name = name_of(body)
         self._base_url = base_url
-        self._leading = leading
+        self._stored = intake.stored
+        self._has_lease = leading
+        self._leading, self._standing = self._part()
+        self._has_questions = asyncio.Event()
         self._stale = asyncio.Event()
         self._status_stale = asyncio.Event()
         self._health: Health | None = None
@@ -76,21 +90,38 @@ class Runner:
         is_edited = any(
             body["metadata"][name] != self._body["metadata"][name] for name in ("uid", "generation")
         )
-        if is_edited or marks_of(body) != marks_of(self._body):
+        if is_edited or any(read(body) != read(self._body) for read in (marks_of, has_store_mark)):
             self.loaded.clear()
             self._stale.set()
         self._body = body
         self._status_stale.set()
+        self._has_questions.set()
 
     def reload(self) -> None:
         self._stale.set()
 
-    async def set_leading(self, leading: bool) -> None:
-        self._leading, self._ticks = leading, None
+    async def set_leading(self, has_lease: bool) -> None:
+        """Also for when its standing with the store may have changed."""
+        self._has_lease = has_lease
+        if (part := self._part()) == (self._leading, self._standing):
+            return
+        (self._leading, self._standing), self._ticks = part, None
         self._stale.set()
-        if not leading:
+        if not self._leading:
             # Not left to the next load, which needs the API server.
-            await self._end(lambda key: not isinstance(key, Named))
+            await self._end(lambda key: not isinstance(key, Named | _Shared))
+
+    def _part(self) -> tuple[bool, Standing | None]:
+        if self._stored is None:
+            return self._has_lease, None
+        name = self._namespace, self._name
+        return self._stored.looks_after(name, self._has_lease), self._stored.standing(name)
+
+    def _obstacle(self, inbox: Inbox) -> Health | None:
+        """Why its keys cannot be reached."""
+        if self._stored and self._standing:
+            return self._stored.obstacle(inbox, self._standing)
+        return no_store(inbox.namespace) if inbox.is_marked else None
 
     async def run(self) -> NoReturn:
         try:
@@ -99,7 +130,7 @@ class Runner:
                 try:
                     await self._load()
                 except Exception as error:
-                    level = logging.INFO if isinstance(error, ClusterError | Waiting) else logging.ERROR
+                    level = logging.INFO if isinstance(error, BackendError | Waiting) else logging.ERROR
                     log.log(level, "cannot load Inbox %s/%s", self._namespace, self._name, exc_info=True)
                     await asyncio.sleep(_RETRY_SECONDS)
                 else:
@@ -116,15 +147,17 @@ class Runner:
         needs: set[Dependency] = set()
         resolver = SecretResolver(self._services, inbox.namespace, needs.add)
         jobs: dict[Hashable, Job] = {}
-        verifier, health, self.connection = None, None, None
+        verifier, health, self.connection, obstacle = None, None, None, self._obstacle(inbox)
         try:
             if inbox.source and inbox.source.http:
                 verifier = await self._verifier(inbox.source.http, resolver)
                 health = Health("Ready", "Listening", "taking requests")
                 health = _NO_LISTENER if self._base_url is None else health
+            elif obstacle:
+                pass
             elif inbox.source and inbox.source.schedule:
                 jobs |= self._schedule_job(inbox, inbox.source.schedule, resolver)
-            elif self._leading and inbox.is_open:
+            elif inbox.is_open and (self._leading or self._may_share(inbox)):
                 jobs |= await self._source_job(inbox, resolver)
         except Waiting as error:
             health = Health("Reconciling", "Waiting", str(error))
@@ -138,12 +171,16 @@ class Runner:
                     follow_secret, self._services.cluster, inbox.namespace, need.name, self.reload
                 )
         jobs |= {"status": self._keep_status, "counts": self._keep_counts, "retries": self._read_retried}
-        self.inbox, self.verifier, self._health = inbox, verifier, closed or health
+        if self._stored and self._standing in (Standing.OBJECTS, Standing.UNMARKED):
+            jobs["mark"] = partial(self._mark, self._stored)
+        elif self._stored and not obstacle:
+            jobs["questions"] = partial(self._answer_questions, self._stored)
+        self.inbox, self.verifier, self._health = inbox, verifier, obstacle or closed or health
         if self._body["metadata"]["generation"] == inbox.generation:
             self.loaded.set()
         await self._end(lambda key: key not in jobs)
         for key, job in jobs.items():
-            if key not in self._jobs and (self._leading or isinstance(key, Named)):
+            if key not in self._jobs and (self._leading or isinstance(key, Named | _Shared)):
                 self._jobs[key] = asyncio.create_task(job())
         self._status_stale.set()
 
@@ -184,7 +221,15 @@ class Runner:
         connection = await resolver.live_connection(self.connection[1], types)
         # The job starts anew when the source, the Connection or its credentials change.
         key = spec.source.model_dump_json(), spec.ordered, connection.spec.model_dump_json()
-        return {key: partial(self._pump, feed_through(connection, inbox), resolver)}
+        # Kafka's readers would have one bookmark between them.
+        is_shared = self._may_share(inbox) and not connection.spec.kafka
+        return {
+            _Shared(key) if is_shared else key: partial(self._pump, feed_through(connection, inbox), resolver)
+        }
+
+    def _may_share(self, inbox: Inbox) -> bool:
+        spec = open_spec(inbox)
+        return bool(self._stored and spec.source.queue and not spec.ordered)
 
     def _schedule_job(
         self, inbox: Inbox, source: ScheduleSource, resolver: SecretResolver
@@ -241,20 +286,23 @@ class Runner:
             status |= self._ticks.fields() if self._ticks else {}
             if status == current:
                 continue
-            path = f"{path_of('Inbox', inbox.namespace, inbox.name)}/status"
-            patch = {"status": {"url": None, **status}}
+            if status.get("store") == current.get("store"):
+                status.pop("store", None)  # or it could bring back one that was just taken off
             try:
-                await self._services.cluster.request(
-                    OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH
-                )
-            except ClusterError:
+                await self._patch_status({"url": None, "stored": None, "pending": None, **status})
+            except BackendError:
                 self._status_stale.set()
             # Lets the watch show this write, and bounds what a flapping source costs.
             await asyncio.sleep(_RETRY_SECONDS)
 
+    async def _patch_status(self, status: JsonObject) -> None:
+        path, patch = f"{path_of('Inbox', self._namespace, self._name)}/status", {"status": status}
+        await self._services.cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)
+
     async def _health_at_cap(self, inbox: Inbox) -> Health | None:
-        if inbox.spec and await self._intake.is_at_cap(inbox, inbox.spec):
-            return at_cap(inbox.spec.max_stored, inbox.listing_command)
+        with suppress(Waiting):
+            if inbox.spec and await (await self._intake.keys(inbox)).is_at_cap():
+                return at_cap(inbox.spec.max_stored, inbox.listing_command)
         return None
 
     async def _keep_counts(self) -> NoReturn:
@@ -262,19 +310,42 @@ class Runner:
         was_at_cap, due = None, 0.0
         try:
             while True:
-                spec, counts = (
-                    self._current().spec,
-                    Counts.of(len(pending_operations.failed), pending_operations.storage.total),
-                )
-                is_at_cap = bool(spec and pending_operations.is_at_cap(spec))
-                if is_at_cap != was_at_cap or (counts != self._counts and time.monotonic() >= due):
-                    self._counts, was_at_cap = counts, is_at_cap
-                    due = time.monotonic() + _SECONDS_BETWEEN_COUNTS
-                    self._status_stale.set()
-                    pending_operations.wake()  # it may be `maxStored` that has changed
+                try:
+                    keys = await self._intake.keys(self._current())
+                    is_at_cap = await keys.is_at_cap()
+                    is_due = is_at_cap != was_at_cap or time.monotonic() >= due
+                    if is_due and (
+                        (counts := await keys.counts()) != self._counts or is_at_cap != was_at_cap
+                    ):
+                        self._counts, was_at_cap = counts, is_at_cap
+                        due = time.monotonic() + _SECONDS_BETWEEN_COUNTS
+                        self._status_stale.set()
+                        pending_operations.wake()  # it may be `maxStored` that has changed
+                except (BackendError, Waiting):
+                    self._counts = None
                 await asyncio.sleep(_RETRY_SECONDS)
         finally:
             self._counts = None
+
+    async def _mark(self, stored: StoredInboxes) -> NoReturn:
+        while True:
+            try:
+                await self._patch_status({"store": (await stored.first_mark(self._current())).wire()})
+            except (BackendError, Waiting) as error:
+                self._health = Health("Reconciling", "MovingIn", f"cannot use the store yet: {error}")
+                self._status_stale.set()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _answer_questions(self, stored: StoredInboxes) -> NoReturn:
+        while True:
+            self._has_questions.clear()
+            try:
+                await answer_questions(stored.store, self._body)
+            except BackendError as error:
+                log.info("answering about Inbox %s/%s: %s", self._namespace, self._name, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                await self._has_questions.wait()
 
     async def _read_retried(self) -> NoReturn:
         pending_operations = await self._intake.pending_by_inbox.of(self._current())
@@ -283,7 +354,7 @@ class Runner:
             for name in sorted(pending_operations.retried):
                 try:
                     await DeadLetters(self._intake).read_again(self._current(), name)
-                except (ClusterError, Waiting) as error:
+                except (BackendError, Waiting) as error:
                     log.info("reading dead letter %s/%s again: %s", self._namespace, name, error)
                 except Exception:
                     log.exception("reading dead letter %s/%s again", self._namespace, name)

@@ -20,7 +20,7 @@ from controller.api.base import JsonObject, Moment, Stored, moment_of, timestamp
 from controller.api.cron import last_tick, local_time, tick_after
 from controller.api.inbox import ScheduleSource
 from controller.connections.brokers import Bookmark, BrokerError, Received
-from controller.inbox.bookmark import SecretBookmark
+from controller.inbox.bookmark import KeptBookmark
 from controller.inbox.status import Ticks
 
 # The clock is the API server's, and may be set while this sleeps.
@@ -183,14 +183,14 @@ async def open_schedule(
     inbox: Callable[[], JsonObject],
     clock: Callable[[], float],
     show: Callable[[Ticks], None],
-    bookmark: SecretBookmark,
+    bookmark: KeptBookmark,
 ) -> AsyncIterator[_Schedule]:
     # One that a deleted Inbox has left is as good as gone, however slow the garbage collector is.
     notes = {} if bookmark.is_left_over else bookmark.notes
     try:
         position = position_for(source, inbox(), notes, clock())
     except ValidationError:
-        raise BrokerError(f"Secret {bookmark.name} holds no place that this release can read") from None
+        raise BrokerError(f"{bookmark.title} holds no place that this release can read") from None
     schedule = _Schedule(source, position, bookmark, clock, show)
     await schedule.move_to(position)
     yield schedule

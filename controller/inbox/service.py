@@ -1,10 +1,10 @@
-"""All Inboxes of one replica. Each takes requests; only the leader reads queues and writes status."""
+"""All Inboxes of one replica. Each takes requests; one reads a source and writes status."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from aiohttp import web
 
@@ -22,6 +22,7 @@ from controller.inbox.intake import Intake
 from controller.inbox.pending import PendingByInbox
 from controller.inbox.runner import Runner
 from controller.inbox.server import Listener, serve
+from controller.inbox.stored import StoredInboxes
 
 __all__ = ["InboxService", "Listener"]
 
@@ -50,13 +51,19 @@ class _Used:
 
 class InboxService:
     def __init__(
-        self, services: ClusterServices, watch: Watch, namespaces: Sequence[str], listener: Listener | None
+        self,
+        services: ClusterServices,
+        watch: Watch,
+        namespaces: Sequence[str],
+        listener: Listener | None,
+        stored: StoredInboxes | None = None,
     ) -> None:
+        self._stored = stored
         self._watch = watch
         self._listener = listener
         scopes: Sequence[Scope] = namespaces or (None,)
         self._listed = {scope: asyncio.Event() for scope in scopes}
-        self._intake = Intake(services, PendingByInbox(cluster_wide=not namespaces))
+        self._intake = Intake(services, PendingByInbox(cluster_wide=not namespaces), stored)
         self._endpoint = Endpoint(self._intake, self._find, listener.base_url if listener else "")
         self._server: web.BaseRunner | None = None
         self._runners: dict[Name, tuple[Runner, asyncio.Task[object]]] = {}
@@ -69,7 +76,21 @@ class InboxService:
     async def start(self) -> None:
         if self._listener:
             self._server = await serve(self._listener, self._endpoint)
+        if self._listener or self._stored:
             self._follow_inboxes()
+        if self._stored:
+            self._spawn(self._check_with_store(self._stored))
+            self._spawn(self._follow_standings(self._stored))
+
+    async def _check_with_store(self, stored: StoredInboxes) -> NoReturn:
+        for listed in self._listed.values():
+            await listed.wait()
+        await stored.run()
+
+    async def _follow_standings(self, stored: StoredInboxes) -> NoReturn:
+        while True:
+            await stored.next_check()
+            await self._set_leading(self._is_leading)
 
     async def lead(self) -> None:
         self._follow_inboxes()
@@ -98,6 +119,8 @@ class InboxService:
         if deleted:
             self._remove(name)
             return
+        if self._stored:
+            self._stored.notice(body)
         for namespace in filter(None, (name[0], lender_in(body["spec"], name[0]))):
             if (scope := self._scope_of(namespace)) in self._listed:
                 self._follow_what_inboxes_use(scope)
@@ -135,6 +158,8 @@ class InboxService:
         if name in self._runners:
             runner, task = self._runners.pop(name)
             task.cancel()
+            if self._stored:
+                self._stored.forget(name)
             self._let_go_of(runner.template)
 
     def _let_go_of(self, template: Name | None) -> None:

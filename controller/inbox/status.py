@@ -6,6 +6,7 @@ from typing import Literal
 from controller.api.base import JsonObject
 from controller.api.limits import MIB
 from controller.api.status import conditions_for
+from controller.api.store_mark import StoreMark
 
 _LONGEST_MESSAGE = 1000
 _AT_CAP = "StorageFull"
@@ -21,7 +22,9 @@ class Health:
 @dataclass(frozen=True, slots=True)
 class Counts:
     dead_letters: int
-    stored: str
+    stored: str | None = None  # in etcd
+    pending: int | None = None  # these two in a store
+    mark: StoreMark | None = None
 
     @classmethod
     def of(cls, dead_letters: int, stored_bytes: int) -> "Counts":
@@ -64,5 +67,7 @@ def status_for(
         "nextTick": current.get("nextTick"),
         "deadLetters": counts.dead_letters if counts else current.get("deadLetters"),
         "stored": counts.stored if counts else current.get("stored"),
+        "pending": counts.pending if counts else current.get("pending"),
+        "store": counts.mark.wire() if counts and counts.mark else current.get("store"),
     }
     return {field: value for field, value in status.items() if value is not None}

@@ -1,21 +1,32 @@
-"""The key store: Operations while they exist, and their Receipts after that."""
+"""What an Inbox has stored, whether as objects or as rows."""
 
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
 
 from controller.api.base import JsonObject
-from controller.api.names import DELIVERY, LANE_LABEL, Owner, lender_in
-from controller.api.place import Place
+from controller.api.inbox import InboxSpec
+from controller.api.names import DELIVERY
+from controller.api.problems import Waiting
 from controller.api.receipt import End, Failure
-from controller.cluster.client import METADATA_LIST, OPERATOR, Rejected, path_of
-from controller.cluster.objects import each_in
 from controller.engine.journal import Receipt
-from controller.inbox.delivery import ALIAS_LABEL, INBOX_LABEL, Delivery
-from controller.ports import wherever_kept
+from controller.inbox.delivery import Delivery
+from controller.inbox.status import Counts
 
 if TYPE_CHECKING:  # slow to load, and the command line needs none
-    from controller.backends.kubernetes.services import ClusterServices
+    from controller.inbox.bookmark import KeptBookmark
+
+
+class Full(Waiting):
+    """At `maxPending`, or else at `maxStored`."""
+
+    @classmethod
+    def at(cls, max_pending: int) -> "Full":
+        return cls(f"{max_pending} Operations are unfinished, which is the Inbox's maxPending")
+
+
+class AtCap(Full):
+    """At `maxStored`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +39,6 @@ class Entry:
     failure: Failure | None = None
     uid: str | None = None  # the Operation's; None once it is gone
     is_being_deleted: bool = False
-    place: Place | None = None
     is_superseded: bool = False
 
 
@@ -40,76 +50,58 @@ def entry_of(name: str, operation: JsonObject | None, receipt: Receipt | None) -
         return None
     return Entry(
         name,
-        Delivery.read(journal.get("delivery") or _annotation(operation)),
+        Delivery.read(journal.get("delivery") or delivery_annotation(operation)),
         End.model_validate(journal["end"]) if journal.get("end") else None,
         Failure.model_validate(journal["failure"]) if journal.get("failure") else None,
         metadata.get("uid"),
         "deletionTimestamp" in metadata,
-        Place.of(operation) if operation else None,
         "supersededBy" in journal,
     )
 
 
-class KeyStore:
-    def __init__(self, services: "ClusterServices", namespace: str, lender: str | None) -> None:
-        self._services = services
-        self._cluster = services.cluster
-        self._lender = lender
-        self._namespace = namespace
-
-    async def find(self, name: str) -> Entry | None:
-        # In this order: an Operation that expires has left its Receipt by then.
-        operation = await self._cluster.get(OPERATOR, path_of("Operation", self._namespace, name))
-        return await self._entry(name, operation)
-
-    async def find_by_alias(self, alias: str) -> str | None:
-        query = {"labelSelector": f"{ALIAS_LABEL}={alias}"}
-        found = await self._cluster.request(
-            OPERATOR, "GET", path_of("Operation", self._namespace), query=query
-        )
-        return next((body["metadata"]["name"] for body in found["items"]), None)
-
-    async def last_position(self, inbox_label: str) -> int:
-        path, selector = path_of("Operation", self._namespace), f"{INBOX_LABEL}={inbox_label},{LANE_LABEL}"
-        found = [
-            Place.of(body) async for body in each_in(self._cluster, path, selector, accept=METADATA_LIST)
-        ]
-        return max((place.position for place in found if place), default=0)
-
-    async def create(self, operation: JsonObject) -> Entry | None:
-        """What the name holds afterwards, which is another arrival's if that came first."""
-        name = operation["metadata"]["name"]
-        try:
-            created = await self._cluster.request(
-                OPERATOR, "POST", path_of("Operation", self._namespace), body=operation
-            )
-        except Rejected as error:
-            if error.status != 409:
-                raise
-            return await self.find(name)
-        entry = await self._entry(name, created)
-        if entry and entry.end and entry.delivery != Delivery.read(_annotation(created)):
-            # Another arrival ran and expired between our look and our create. Ours would only be a Conflict.
-            await self._delete(created)
-        return entry
-
-    async def _entry(self, name: str, operation: JsonObject | None) -> Entry | None:
-        lender = lender_in(operation["spec"], self._namespace) if operation else self._lender
-        lender = lender if lender and self._services.listings.covers(lender) else None
-        # The key may have run before `template` was edited.
-        receipt = await wherever_kept(
-            self._services.receipts, Owner("Operation", self._namespace, name, lender)
-        )
-        return entry_of(name, operation, receipt)
-
-    async def _delete(self, operation: JsonObject) -> None:
-        metadata = operation["metadata"]
-        path = path_of("Operation", self._namespace, metadata["name"])
-        with suppress(Rejected):
-            await self._cluster.request(
-                OPERATOR, "DELETE", path, body={"preconditions": {"uid": metadata["uid"]}}
-            )
-
-
-def _annotation(operation: JsonObject | None) -> str | None:
+def delivery_annotation(operation: JsonObject | None) -> str | None:
     return operation["metadata"].get("annotations", {}).get(DELIVERY) if operation else None
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    operation: JsonObject
+    is_capped: bool  # `maxStored` holds back only what is new, since finishing the rest is how room is made
+    parts: Mapping[str, bytes] = field(default_factory=dict)  # of a dead letter's message, by Secret
+
+
+class Keys(Protocol):
+    """Of one Inbox."""
+
+    received_at_once: int
+    created_at_once: int
+
+    async def find(self, name: str) -> Entry | None: ...
+
+    async def find_by_alias(self, alias: str) -> str | None: ...
+
+    async def create(self, arrivals: Sequence[Arrival]) -> list[Entry]:
+        """What each name holds afterwards, which is another arrival's if that came first.
+
+        None is stored ahead of an earlier one. If there is room only for some, those; if for none, Full.
+        """
+
+    async def keep_parts(self, entry: Entry, parts: Mapping[str, bytes]) -> None:
+        """After `create`, and again for each repeat, since they may not have been stored with it."""
+
+    async def next_position(self) -> int: ...
+
+    async def take_over(self) -> None:
+        """Before the source is read."""
+
+    async def wait_for_room(self, spec: Callable[[], InboxSpec], patience: float) -> int:
+        """For how many. Raises Full."""
+
+    async def wait_for_end(self, name: str, patience: float) -> Entry | None:
+        """The entry, if the wait has come across it."""
+
+    async def is_at_cap(self) -> bool: ...
+
+    async def counts(self) -> Counts: ...
+
+    def bookmark(self) -> "KeptBookmark": ...

@@ -10,7 +10,7 @@ from functools import partial
 from controller.api.base import seconds, timestamp
 from controller.api.canonical import size_of
 from controller.api.limits import KIB, MAX_OUTPUT_BYTES
-from controller.api.names import DEAD_LETTER, DELIVERY, LANE_LABEL, PLACE
+from controller.api.names import DEAD_LETTER, DELIVERY, PLACE
 from controller.api.owners import OperationSpec
 from controller.api.place import Place, position_at
 from controller.api.problems import Invalid
@@ -340,14 +340,11 @@ async def _wait_for_turn(ctx: PassContext) -> Summary | None:
     services, owner, journal = ctx.services, ctx.owner, ctx.journal
     if (place := Place.of(ctx.subject.body)) is None:
         return None
-    await services.listings.complete("Operation")
-    if not services.lanes.enter(owner, place):
-        ahead = f"kubectl get fxop -n {owner.namespace} -l {LANE_LABEL}={place.lane}"
+    if ahead := await services.turns.enter(owner, place):
         return Summary(Phase.RUNNING, f"waiting for the earlier messages of its lane: {ahead}")
     if place.version is not None:
-        await services.listings.complete("Receipt")
         journal.amend_with_next_write(place=place.annotation())
-        if (higher := services.lanes.superseding(owner, place)) is not None:
+        if (higher := await services.turns.superseding(owner, place)) is not None:
             journal.amend(end=End(phase=Phase.SUCCEEDED, at=ctx.now), superseded_by=str(higher))
     return None
 
@@ -365,7 +362,7 @@ def _wait_for_strays(ctx: PassContext) -> Summary | None:
 def _note_effects(ctx: PassContext) -> None:
     """Before the lane moves on: a version that failed half-way has still left its mark."""
     if place := Place.of(ctx.subject.body):
-        ctx.services.lanes.has_run(ctx.owner, place)
+        ctx.services.turns.has_run(ctx.owner, place)
 
 
 async def _go_to_the_back(ctx: PassContext) -> None:

@@ -7,7 +7,7 @@ import logging
 from dataclasses import replace
 from typing import NamedTuple
 
-from controller.api.dependencies import UsedDependencies
+from controller.api.dependencies import Named, UsedDependencies
 from controller.api.names import Owner
 from controller.api.problems import Invalid, Stale
 from controller.api.status import Phase
@@ -44,8 +44,10 @@ class WatchHint(NamedTuple):
 
 
 class Reconciler:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, tends_receipts: bool = True) -> None:
+        """`tends_receipts` is false where an owner that is not found may be in other hands."""
         self._services = services
+        self._tends_receipts = tends_receipts
         self._outcomes: dict[Owner, UnrecordedOutcomes] = {}
 
     def has_unrecorded_outcomes(self, owner: Owner | None = None) -> bool:
@@ -96,7 +98,7 @@ class Reconciler:
             services.dependencies.keep_only(owner, set())
             services.holders.pass_ended(owner, None)
             # An owner that has come to name another lender still needs this Receipt.
-            return None if found else await self._tend_ownerless(journal, began)
+            return None if found or not self._tends_receipts else await self._tend_ownerless(journal, began)
 
         # A read begun after the watch showed this version of the owner has all that was applied before it.
         is_hinted = hint and hint.version == subject.version
@@ -193,6 +195,7 @@ class Reconciler:
         journal = Journal(owner, None, 0)
         summary = Summary(Phase.INVALID, str(error), stalled=True, keeps_steps=True)
         used = UsedDependencies(self._services.dependencies, owner)
+        used.add(Named.receipt_of(owner))
         ctx = PassContext.open(self._services, Sender, subject, journal, UnrecordedOutcomes(), used)
         await ctx.recorder.publish(summary)
         return self._services.clock() + STALL_RECHECK_SECONDS

@@ -11,7 +11,7 @@ from controller.api.names import Owner
 from controller.connections.live import LiveConnection
 from controller.connections.registry import LiveConnections
 from controller.expressions.templates import Templates
-from controller.ports import Connections, History, Holds, Owners, RecordStore, Secrets, TemplateStore
+from controller.ports import Connections, History, Holds, Owners, RecordStore, Secrets, TemplateStore, Turns
 from controller.state.holders import Holders
 from controller.state.lanes import Lanes
 from controller.state.listings import Listings
@@ -39,6 +39,7 @@ class Services:
     template_store: TemplateStore
     holds: Holds
     history: History
+    turns: Turns
     templates: Templates
     live_connections: LiveConnections
     dependencies: Dependencies
@@ -51,6 +52,7 @@ class Services:
     recent_reads: RecentReads = field(default_factory=RecentReads)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     key_scope: str = ""
+    shows_success: bool = True  # false for rows, of which one that has succeeded keeps no status
     may_start: Callable[[], bool] = lambda: True  # false while draining
     may_send: Callable[[], bool] = lambda: True  # false without the Lease
     # Whether the last leader stepped down by itself, and so may yet record the answers to its calls.

@@ -28,7 +28,7 @@ class Dependants:
         if objects is not None:
             await objects.close()
 
-    def wake(self, owner: Owner) -> None:
+    def wake(self, owner: Owner, asker: Owner) -> None:
         self._wake(owner)
 
     def of(self, namespace: str, named: Named) -> Collection[Owner]:

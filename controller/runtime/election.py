@@ -18,6 +18,11 @@ from controller.cluster.client import MERGE_PATCH, OPERATOR, Cluster, ClusterErr
 
 log = logging.getLogger(__name__)
 
+# A release that knows no store would run keys again that only the store has. It believes these two, and so
+# never takes a Lease that a replica with a store has held.
+_FOR_EVER = 2**31 - 1
+_NOBODY = "nobody, but only a release that knows stores may lead"
+
 
 @dataclass(frozen=True, slots=True)
 class Timing:
@@ -43,7 +48,9 @@ class Elector:
         name: str,
         timing: Timing = Timing(),
         clock: Callable[[], float] = time.monotonic,
+        has_store: bool = False,
     ) -> None:
+        self._has_store = has_store
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.standing_by = False  # whether another replica was last seen to hold the Lease
         self.was_handed_over = False  # whether the last holder released it, and so may still be running
@@ -93,7 +100,7 @@ class Elector:
         try:
             async with asyncio.timeout(self._timing.request):
                 while await self._read() and self._holder == self.identity:
-                    if await self._swap({"holderIdentity": None}):
+                    if await self._swap({"holderIdentity": _NOBODY if self._has_store else None}):
                         log.info("Released the Lease %s", self._title)
                         return
         except (ClusterError, TimeoutError) as error:
@@ -105,7 +112,8 @@ class Elector:
 
     @property
     def _holder(self) -> str | None:
-        return self._spec.get("holderIdentity")
+        holder = self._spec.get("holderIdentity")
+        return None if holder == _NOBODY else holder
 
     async def _renew_or_take(self) -> None:
         if self._holder == self.identity and await self._claim():
@@ -113,7 +121,8 @@ class Elector:
         await self._read()
         if self._holder and self._holder != self.identity:
             self._trusted_until = float("-inf")
-            duration = self._spec.get("leaseDurationSeconds") or self._timing.duration
+            stated = self._spec.get("leaseDurationSeconds")
+            duration = stated if stated and stated != _FOR_EVER else self._timing.duration
             if self._clock() < self._unchanged_since + duration:
                 if not self.standing_by:
                     log.info("Standing by: %s holds the Lease %s", self._holder, self._title)
@@ -133,7 +142,7 @@ class Elector:
         began, now = self._clock(), timestamp(time.time(), "microseconds")
         spec = {
             "holderIdentity": self.identity,
-            "leaseDurationSeconds": self._timing.duration,
+            "leaseDurationSeconds": _FOR_EVER if self._has_store else self._timing.duration,
             "renewTime": now,
         }
         if self._holder != self.identity:

@@ -29,6 +29,16 @@ class Metrics(Observer):
             "duplicates_suppressed", "Effects that would have happened again.", "namespace", "guard"
         )
         self._repaired = self._counter("drift_repaired", "Things put back as declared.", "namespace")
+        self._store_seconds = self._histogram("store_request_duration", "How long a statement took.")
+        self._store_errors = self._counter("store_errors", "Statements to the store that failed.")
+
+    def store_request(self, seconds: float, has_failed: bool) -> None:
+        self._store_seconds.observe(seconds)
+        self._store_errors.inc(has_failed)
+
+    def row_passed(self, result: str, seconds: float) -> None:
+        self._passes.labels("Row", result).inc()
+        self._pass_seconds.labels("Row").observe(seconds)
 
     def passed(self, turn: Turn, result: str, seconds: float) -> None:
         self._passes.labels(turn.key.kind, result).inc()

@@ -10,6 +10,7 @@ import logging
 import signal
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any, NoReturn
 
 from controller.api.base import JsonObject
@@ -18,6 +19,9 @@ from controller.api.names import API_VERSION, PLURALS, Owner
 from controller.api.tenant import working_for
 from controller.backends.kubernetes.services import ClusterServices
 from controller.backends.kubernetes.shared_reads import SHARED_KINDS
+from controller.backends.postgresql.database import Database
+from controller.backends.postgresql.shares import Shares
+from controller.backends.postgresql.store import Store
 from controller.cluster.client import OPERATOR, Cluster, ClusterError, Rejected, path_of
 from controller.cluster.credentials import Credentials
 from controller.cluster.kubernetes_client import KubernetesCluster
@@ -36,9 +40,10 @@ from controller.runtime.kopf_operator import KopfOperator
 from controller.runtime.logs import report_loop_error
 from controller.runtime.metrics import Metrics, Readings
 from controller.runtime.settings import CannotStart, Settings
+from controller.runtime.store import StoreReadings, StoreRuntime, wait_for_store
 from controller.runtime.triggers import Triggers
 from controller.runtime.watches import Watches
-from controller.runtime.work_queue import Key, WorkQueue
+from controller.runtime.work_queue import Key, Priority, WorkQueue
 from controller.runtime.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -52,19 +57,26 @@ async def operate(settings: Settings) -> None:
     credentials = await Credentials.load(settings.context)
     async with AsyncExitStack() as clients:
         cluster = await clients.enter_async_context(KubernetesCluster(credentials))
-        elector = None
+        metrics, elector, database, shares = Metrics(), None, None, None
+        if settings.store:
+            database = Database(settings.store, metrics.store_request)
+            shares = Shares(database)
+            clients.push_async_callback(database.close)
+            clients.push_async_callback(shares.close)
         if settings.leader_election:
             # On a client of its own, so that no amount of work can delay a renewal.
             elector = Elector(
                 await clients.enter_async_context(KubernetesCluster(credentials, cluster.clock)),
                 settings.lease_namespace or credentials.namespace,
                 settings.lease_name or lease_name(settings.namespaces),
+                has_store=database is not None,
             )
-        templates = Templates(Evaluator(Sandbox(clock=cluster.clock)))
-        live_connections = LiveConnections(settings.environment, cluster.clock)
+        clock = (database or cluster).clock
+        templates = Templates(Evaluator(Sandbox(clock=clock)))
+        live_connections = LiveConnections(settings.environment, clock, shares.ask if shares else None)
         clients.push_async_callback(templates.close)
         clients.push_async_callback(live_connections.close)
-        await Operator(settings, cluster, elector, templates, live_connections).run()
+        await Operator(settings, cluster, elector, templates, live_connections, metrics, database).run()
 
 
 class Operator:
@@ -75,6 +87,8 @@ class Operator:
         elector: Elector | None,
         templates: Templates,
         live_connections: LiveConnections,
+        metrics: Metrics,
+        database: Database | None,
     ) -> None:
         self._settings = settings
         self._cluster = cluster
@@ -86,7 +100,7 @@ class Operator:
         self._out_of_patience = False
         self._tasks: list[asyncio.Task[None]] = []
 
-        self._metrics = Metrics()
+        self._metrics = metrics
         self._queue = WorkQueue(settings.limits, lambda key: self._triggers.priority_when_due(key))
         self._workers = Workers(self._queue, self._run_pass, self._must_finish, self._metrics)
         self._dependants = Dependants(cluster, self._workers.wake_for_dependency)
@@ -98,15 +112,28 @@ class Operator:
             observer=self._metrics,
             namespaces=settings.namespaces,
             key_scope=settings.key_scope,
-            clock=cluster.clock,
+            clock=(database or cluster).clock,
             was_handed_over=lambda: elector is not None and elector.was_handed_over,
             may_send=self._is_leading,
             may_start=lambda: self._is_leading() and not self._stopping.is_set(),
         )
+        self._store: StoreRuntime | None = None
+        if database:
+            store = Store(database, services, settings.namespaces)
+            wake = partial(self._workers.wake, priority=Priority.CHANGE)
+            self._store = StoreRuntime(store, settings.limits, wake, metrics.row_passed)
+            services = store.for_objects
+            metrics.registry.register(StoreReadings(self._store))
         self._triggers: Triggers = Triggers(self._workers, self._dependants, services)
         self._reconciler = Reconciler(services)
         self._shared_reads = services.shared_reads
-        self._inbox = InboxService(services, self._watch, settings.namespaces, settings.inbox)
+        self._inbox = InboxService(
+            services,
+            self._watch,
+            settings.namespaces,
+            settings.inbox,
+            self._store.inboxes if self._store else None,
+        )
         self._metrics.registry.register(
             Readings(self._queue, self._triggers.phases, self._is_leading, lambda: self._inbox.deliveries)
         )
@@ -116,11 +143,12 @@ class Operator:
         application = health_application(self._unhealthy, self._unready, self._metrics)
         async with serving(application, self._settings.health_address, "--health-address"):
             gc.freeze()  # modules and classes need never be scanned again
+            gc.set_threshold(10_000)  # most objects are gone by the end of their pass
             workers = self._spawn(self._workers.run(), "the work queue")
             serve = self._spawn(self._serve(), "the operator")
             await self._stopping.wait()
             log.info("Stopping: %d passes are running", self._queue.running)
-            await asyncio.gather(self._hand_over(serve), self._inbox.stop(), self._drain(workers))
+            await asyncio.gather(self._hand_over(serve), self._stop_inboxes(), self._drain(workers))
             await cancel_and_wait(list(self._tasks))
         for task in self._tasks:
             if not task.cancelled():
@@ -139,6 +167,9 @@ class Operator:
 
     async def _serve(self) -> None:
         await _wait_for_crds(self._cluster)
+        if self._store:
+            await wait_for_store(self._store.store.database)
+            self._spawn(self._store.rows.run(), "the rows")
         try:
             await self._inbox.start()
         except OSError as error:
@@ -173,10 +204,16 @@ class Operator:
         self._triggers.start()
         self._dependants.open()
         self._workers.resume()
+        tasks: list[asyncio.Task[None]] = []
         try:
+            if self._store:
+                await self._store.begin_term()
+                tasks.append(asyncio.create_task(self._store.lead()))
             await self._inbox.lead()
-            await self._watches.run()
+            tasks.append(asyncio.create_task(self._watches.run()))
+            await asyncio.gather(*tasks)
         finally:
+            await cancel_and_wait(tasks)
             self._watches = None
             self._workers.pause()
             self._triggers.clear()
@@ -192,8 +229,15 @@ class Operator:
             await cancel_and_wait([self._election])
             await self._elector.release()
 
+    async def _stop_inboxes(self) -> None:
+        await self._inbox.stop()
+        if self._store:
+            await self._store.leave()
+
     async def _drain(self, workers: asyncio.Task[None]) -> None:
         self._workers.pause()
+        if self._store:
+            self._store.rows.stop_taking()
         with suppress(TimeoutError):
             async with asyncio.timeout(self._settings.drain_seconds):
                 while self._is_busy() and not (self._out_of_patience or workers.done()):
@@ -207,6 +251,8 @@ class Operator:
             metadata = body["metadata"]
             self._shared_reads.changed(path_of(kind, metadata["namespace"], metadata["name"]))
         self._triggers.notice(kind, event_type, body)
+        if self._store:
+            self._store.notice(kind, event_type, body)
 
     async def _run_pass(self, key: Key) -> float | None:
         with working_for(key.namespace), OBJECTS.holding():
@@ -218,7 +264,8 @@ class Operator:
         return isinstance(key, Owner) and self._reconciler.has_unrecorded_outcomes(key)
 
     def _is_busy(self) -> bool:
-        return self._queue.running > 0 or self._reconciler.has_unrecorded_outcomes(None)
+        running = self._queue.running + (self._store.rows.running if self._store else 0)
+        return running > 0 or self._reconciler.has_unrecorded_outcomes(None)
 
     def _is_leading(self) -> bool:
         return self._elector is None or self._elector.held
@@ -232,7 +279,9 @@ class Operator:
             return "stopping"
         if (self._watches and self._watches.established) or (self._elector and self._elector.standing_by):
             self._has_started = True
-        return self._unhealthy() if self._has_started else "starting"
+        if self._has_started:
+            return self._unhealthy()
+        return (self._store and self._store.store.database.problem) or "starting"
 
     def _claim_signals(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from controller.backends.postgresql.address import StoreAddress
 from controller.connections.live import Environment
 from controller.inbox.server import Listener
 from controller.runtime.work_queue import Limits
@@ -29,6 +30,7 @@ class Settings:
     lease_name: str | None
     health_address: Address
     inbox: Listener | None
+    store: StoreAddress | None
     key_scope: str
     environment: Environment
     limits: Limits

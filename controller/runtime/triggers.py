@@ -208,7 +208,7 @@ class Triggers:
         self._services.lanes.notice_receipt(receipt, is_deleted=event_type == "DELETED")
         if event_type == "DELETED":
             return
-        if event_type != "MODIFIED":
+        if event_type != "MODIFIED" or receipt.spec.get("store", {}).get("isWaived"):
             self._wake_dependants(namespace, Named("Receipt", owner.receipt_name))
         if receipt.forget_request is not None:
             self._workers.wake(owner, Priority.CHANGE)

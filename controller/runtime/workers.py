@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from controller.api.names import Owner
+from controller.api.problems import BackendError
 from controller.cluster.backoff import backoff
-from controller.cluster.client import ClusterError, Rejected
+from controller.cluster.client import Rejected
 from controller.runtime.damper import Damper
 from controller.runtime.metrics import Metrics
 from controller.runtime.work_queue import Key, Priority, Turn, WorkQueue
@@ -101,7 +102,7 @@ class Workers:
                 raise
             self._failures[key] = self._failures.get(key, 0) + 1
             delay = backoff(self._failures[key], FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
-            result = _report(key, error, delay)
+            result = report_failure(key, error, delay)
         else:
             self._failures.pop(key, None)
             result = "ok"
@@ -115,12 +116,12 @@ class Workers:
         self._metrics.passed(turn, result, time.monotonic() - started)
 
 
-def _report(key: Key, error: BaseException, delay: float) -> str:
+def report_failure(key: Key, error: BaseException, delay: float) -> str:
     extra = {"owner": str(key)}
     if isinstance(error, Rejected) and error.status == 409:
         log.debug("Another writer was first; trying again in %.1fs", delay, extra=extra)
         return "conflict"
-    if isinstance(error, ClusterError):
+    if isinstance(error, BackendError):
         log.warning("Trying again in %.1fs: %s", delay, error, extra=extra)
         return "api_error"
     log.error("The pass crashed; trying again in %.1fs", delay, exc_info=error, extra=extra)

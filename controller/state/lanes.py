@@ -9,12 +9,12 @@ from collections import defaultdict
 from decimal import Decimal
 from typing import NamedTuple
 
-from controller.api.base import JsonObject
-from controller.api.names import Owner
+from controller.api.names import LANE_LABEL, Owner
 from controller.api.place import Place
 from controller.api.status import Phase
 from controller.api.subject import Subject
-from controller.engine.journal import Receipt
+from controller.engine.journal import Receipt, has_left_effects
+from controller.state.listings import Listings
 
 Lane = tuple[str, str | None, str]  # its namespace, lender and hash
 
@@ -69,7 +69,7 @@ class Lanes:
         if (place := Place.read(receipt.spec.get("place"))) is None:
             return
         key = _lane_at(owner, place), place.scale
-        if not is_deleted and _has_left_effects(receipt.spec):
+        if not is_deleted and has_left_effects(receipt.spec):
             self.has_run(owner, place)
         elif is_deleted and key in self._highest and self._highest[key].owner == owner:
             del self._highest[key]
@@ -116,6 +116,22 @@ class Lanes:
             self._highest[key] = _Highest(place.version, owner)
 
 
-def _has_left_effects(receipt: JsonObject) -> bool:
-    end = receipt.get("end", {})
-    return end.get("phase") == Phase.SUCCEEDED or "hasEffects" in end
+class WatchedTurns:
+    """Implements `Turns`."""
+
+    def __init__(self, lanes: Lanes, listings: Listings) -> None:
+        self._lanes = lanes
+        self._listings = listings
+
+    async def enter(self, owner: Owner, place: Place) -> str | None:
+        await self._listings.complete("Operation")
+        if self._lanes.enter(owner, place):
+            return None
+        return f"kubectl get fxop -n {owner.namespace} -l {LANE_LABEL}={place.lane}"
+
+    async def superseding(self, owner: Owner, place: Place) -> Decimal | None:
+        await self._listings.complete("Receipt")
+        return self._lanes.superseding(owner, place)
+
+    def has_run(self, owner: Owner, place: Place) -> None:
+        self._lanes.has_run(owner, place)

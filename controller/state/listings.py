@@ -36,6 +36,9 @@ class Listings:
         self._ended.set()
         self._ended = asyncio.Event()
 
+    def is_complete(self, kind: str) -> bool:
+        return not self._under_way[kind]
+
     async def complete(self, kind: str) -> None:
         """A long listing is waited out, so that it changes no status. One that stands still is not."""
         while self._under_way[kind]:

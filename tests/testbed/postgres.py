@@ -98,15 +98,25 @@ class NewestPostgres(Postgres):
 
 
 class PgBouncer(_PostgresEndpoint):
-    """Every database of `postgres`, for the administrator."""
+    """Every database of `postgres`, for the administrator and for any other `logins`."""
 
-    def __init__(self, postgres: Postgres, folder: Path | None = None, *, pool_size: int = 5) -> None:
+    def __init__(
+        self,
+        postgres: Postgres,
+        folder: Path | None = None,
+        *,
+        pool_size: int = 5,
+        logins: dict[str, str] | None = None,
+    ) -> None:
         super().__init__(folder)
+        self.logins = {self.username: self.password} | (logins or {})
         self.postgres = postgres
         self.pool_size = pool_size
 
     def start(self) -> None:
-        (self.folder / "users.txt").write_text(f'"{self.username}" "{self.password}"\n')
+        (self.folder / "users.txt").write_text(
+            "".join(f'"{user}" "{word}"\n' for user, word in self.logins.items())
+        )
         (self.folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host={self.postgres.host} port={self.postgres.port}\n"
             f"[pgbouncer]\nlisten_addr = {self.host}\nlisten_port = {self.port}\nunix_socket_dir =\n"

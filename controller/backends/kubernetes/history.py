@@ -31,7 +31,7 @@ _RESTORE_RECHECK_SECONDS = 3
 # A Receipt that was restored this lately shows a cluster that is being rebuilt.
 _REBUILD_SECONDS = 24 * 3600
 _REFUSED_SECONDS = 60
-_MOST_NAMESPACES = 10_000
+MOST_NAMESPACES = 10_000
 
 
 def _path(name: str | None = None) -> str:
@@ -78,12 +78,12 @@ class ClusterHistory:
         self._clock = clock
         self._may_write = may_write
         # By the uid of a namespace. The first also by whether it holds for owners that are synced.
-        self._has_no_gap: LRUCache[tuple[str, bool], bool] = LRUCache(_MOST_NAMESPACES)
-        self._is_noted: LRUCache[str, bool] = LRUCache(_MOST_NAMESPACES)
+        self._has_no_gap: LRUCache[tuple[str, bool], bool] = LRUCache(MOST_NAMESPACES)
+        self._is_noted: LRUCache[str, bool] = LRUCache(MOST_NAMESPACES)
         self._is_restored: TTLCache[str, bool] = TTLCache(
-            _MOST_NAMESPACES, _RESTORE_RECHECK_SECONDS, time.monotonic
+            MOST_NAMESPACES, _RESTORE_RECHECK_SECONDS, time.monotonic
         )
-        self._is_refused: TTLCache[str, bool] = TTLCache(_MOST_NAMESPACES, _REFUSED_SECONDS, time.monotonic)
+        self._is_refused: TTLCache[str, bool] = TTLCache(MOST_NAMESPACES, _REFUSED_SECONDS, time.monotonic)
         self._noting = asyncio.Lock()
 
     @contextmanager
@@ -93,9 +93,13 @@ class ClusterHistory:
         except Forbidden:
             self._is_refused[namespace] = True
 
-    async def _namespace(self, name: str, not_before: float | None) -> ObjectView | None:
-        body = await self._reads.get(path_of("Namespace", None, name), not_before)
-        return ObjectView(body) if body else None
+    async def namespace(self, name: str, not_before: float | None) -> ObjectView | None:
+        """None also if the operator may not see it."""
+        with self._unless_refused(name):
+            if name not in self._is_refused:
+                body = await self._reads.get(path_of("Namespace", None, name), not_before)
+                return ObjectView(body) if body else None
+        return None
 
     async def _record(self, name: str, not_before: float | None) -> NamespaceRecordSpec | None:
         body = await self._reads.get(_path(name), not_before)
@@ -104,7 +108,7 @@ class ClusterHistory:
     async def gap(self, subject: Subject, not_before: float | None = None) -> Gap | None:
         name = subject.owner.home
         with self._unless_refused(name):
-            if name not in self._is_refused and (namespace := await self._namespace(name, not_before)):
+            if namespace := await self.namespace(name, not_before):
                 return await self._gap(namespace, subject.is_synced, not_before)
         return None
 
@@ -143,7 +147,7 @@ class ClusterHistory:
     async def _has_records_of_its_own(self) -> bool:
         async for receipt in each_in(self._cluster, path_of("Receipt", None), page=20):
             if not receipt["spec"].get("isPage"):
-                namespace = await self._namespace(receipt["metadata"]["namespace"], None)
+                namespace = await self.namespace(receipt["metadata"]["namespace"], None)
                 is_recent = self._clock() < _made_at(receipt) + _REBUILD_SECONDS
                 return not (namespace and is_recent and _is_from_backup(receipt, namespace))
         return await anext(each_in(self._cluster, _path(), page=1), None) is not None
@@ -161,10 +165,8 @@ class ClusterHistory:
         return is_restored
 
     async def note_use(self, namespace: str, not_before: float | None = None) -> None:
-        if namespace in self._is_refused:
-            return
         with self._unless_refused(namespace):
-            found = await self._namespace(namespace, not_before)
+            found = await self.namespace(namespace, not_before)
             if found is None or found.is_disposable or (uid := found.metadata["uid"]) in self._is_noted:
                 return
             async with self._noting:

@@ -9,6 +9,7 @@ from controller.api.base import JsonObject
 from controller.api.names import Owner
 from controller.api.problems import Invalid
 from controller.api.receipt import LEFT_BEHIND, OwnerName, Record
+from controller.api.store_mark import StoreMark
 from controller.backends.kubernetes.receipts import ClusterReceipts, signpost_spec
 from controller.engine.journal import Journal, Needs, Receipt, lacking_page
 
@@ -35,6 +36,8 @@ async def _spec_for(store: ClusterReceipts, receipt: Receipt, owner: Owner) -> J
         journal.put(_without_calls(record))
     archives = [archive.replace(page=pages[archive.page]) for archive in journal.header.archives]
     journal.amend(owner=OwnerName.of(owner), archives=archives, needs=[], template=None)
+    if journal.header.store:
+        journal.amend(store=StoreMark(is_waived=True))  # so that the store takes it over
     return journal.next_write().spec
 
 

@@ -9,6 +9,7 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -18,8 +19,9 @@ from controller.api.canonical import size_of
 from controller.api.dependencies import Named
 from controller.api.limits import MIB
 from controller.api.names import API_VERSION, CONSENT, FINALIZER, FORGET, GROUP, PAGE_OF_LABEL, Owner
-from controller.api.problems import Forbidden, Stale
+from controller.api.problems import Forbidden, Invalid, Stale
 from controller.api.receipt import OwnerName
+from controller.api.store_mark import StoreMark, mark_in, marked, way_out
 from controller.backends.kubernetes import pages
 from controller.backends.kubernetes.pages import Records
 from controller.cluster.client import METADATA_LIST, OPERATOR, Cluster, ClusterError, Rejected, path_of
@@ -193,14 +195,22 @@ class ClusterReceipts:
 
     async def archive(self, owner: Owner, records: Sequence[JsonObject]) -> str:
         name = f"page-{self._new_id()}"
-        metadata = {"name": name, "labels": {PAGE_OF_LABEL: _hashed(owner.receipt_name)}}
         self._unconfirmed.setdefault(owner, set()).add(name)
         try:
-            await post_receipt(self._cluster, owner.home, metadata, page_spec(owner, records))
+            await self.put_page(owner, name, records)
         except Forbidden:
             self._unconfirmed.get(owner, set()).discard(name)
             raise
         return name
+
+    async def put_page(self, owner: Owner, name: str, records: Sequence[JsonObject]) -> None:
+        metadata = {"name": name, "labels": {PAGE_OF_LABEL: _hashed(owner.receipt_name)}}
+        await post_receipt(self._cluster, owner.home, metadata, page_spec(owner, records))
+
+    async def mark_as_copy(self, receipt: Receipt, mark: StoreMark) -> Receipt:
+        stored = self._object(receipt)
+        await stored.replace({"/spec": marked(stored.body["spec"], mark)})
+        return receipt_from(stored.body, receipt.token.pages, receipt.owner)
 
     async def recall(self, receipt: Receipt, name: str) -> Sequence[JsonObject] | None:
         if (page := await self._page(receipt.owner, name)) is not None:
@@ -217,7 +227,7 @@ class ClusterReceipts:
         if not (receipt.missing or is_small):
             spec, kept = await self._split(receipt, spec)
         if _referred_to(spec):
-            spec = spec | {"format": 2}
+            spec = spec | {"format": max(2, spec["format"])}
         await stored.replace({"/spec": spec} | _metadata_changes(stored, owner, needs))
         # No earlier write can land any more, so what this one does not list is never listed.
         await self._discard(
@@ -283,6 +293,21 @@ class ClusterReceipts:
     async def needing(self, namespace: str, named: Named) -> AsyncIterator[Owner]:
         async for body in each_in(self._cluster, path_of("Receipt", namespace), _needs_label(named), page=1):
             yield owner_of(body)
+
+
+class OwnReceipts(ClusterReceipts):
+    """For an operator that has no store, and so must not go by the copy of a store's record."""
+
+    async def load(self, owner: Owner) -> Receipt | None:
+        if (receipt := await super().load(owner)) is None or (mark := mark_in(receipt.spec)) is None:
+            return receipt
+        if not mark.is_waived:
+            raise Invalid(
+                f"Receipt {owner.receipt_name} is kept in a store, and the operator has none, so nothing was "
+                f"sent. {way_out(owner.home)}"
+            )
+        # From its next write on it is the copy of nothing, and counts if it meets that store again.
+        return replace(receipt, spec=marked(receipt.spec, StoreMark(is_waived=True)))
 
 
 def _points_to(signpost: Object, owner: Owner) -> bool:

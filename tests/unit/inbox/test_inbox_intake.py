@@ -13,11 +13,12 @@ from controller.inbox.dead_letters import DeadLetters
 from controller.inbox.definition import check_inbox, read_inbox
 from controller.inbox.delivery import DEAD_LETTER_LABEL, INBOX_LABEL
 from controller.inbox.endpoint import message_of
-from controller.inbox.intake import AtCap, Full, Intake, New, Repeat, Unfit
+from controller.inbox.intake import Intake, New, Repeat, Unfit
 from controller.inbox.message import Message
 from controller.inbox.pending import PendingByInbox
 from controller.inbox.senders import SENDERS
 from controller.inbox.status import at_cap, status_for
+from controller.inbox.store import AtCap, Full
 from tests.simulation.api_server import NAMESPACE, InMemory
 
 
@@ -75,7 +76,7 @@ async def test_a_very_deep_inbox_is_invalid():
 
 
 async def test_a_slow_first_listing_of_operations_turns_no_message_away(intake, monkeypatch):
-    monkeypatch.setattr("controller.inbox.intake._LISTING_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("controller.inbox.object_keys._LISTING_PATIENCE_SECONDS", 0)
     intake.pending_by_inbox = PendingByInbox(cluster_wide=True)
     message = Message(b'{"email": "b@example.com"}', id="k", identity=("key", "k"))
     assert isinstance(await intake.admit(await read_inbox(mailing(), Templates()), message), New)
@@ -96,7 +97,7 @@ async def test_any_other_max_stored_is_invalid(quantity):
 
 
 async def test_an_inbox_at_its_cap_stays_there_while_a_new_replica_lists(intake, monkeypatch):
-    monkeypatch.setattr("controller.inbox.intake._LISTING_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("controller.inbox.object_keys._LISTING_PATIENCE_SECONDS", 0)
     receipts = intake.pending_by_inbox.mirror_of_receipts(None)
     status = status_for(at_cap("100Mi", ""), None, 1, None, {}, 0)
     inbox = await read_inbox(mailing() | {"status": status}, Templates())

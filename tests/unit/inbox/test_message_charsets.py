@@ -2,7 +2,8 @@
 
 import pytest
 
-from controller.inbox.message import FORM, Message, charset_of, media_type
+from controller.api.http_bodies import FORM
+from controller.inbox.message import Message, charset_of, media_type
 
 
 async def content_of(content_type, raw):

@@ -1,0 +1,1 @@
+"""The records in PostgreSQL. docs/architecture.md says how the parts fit."""

@@ -1,0 +1,190 @@
+"""How each Inbox stands with the store, checked every second: where its keys are, and who looks after it.
+
+An Inbox takes rows only once the leader has moved its keys in and marked its status. Until then it makes
+Operations, as a replica of a release without a store may be doing too.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum, auto
+from typing import NoReturn
+
+from controller.api.base import JsonObject
+from controller.api.object_view import ObjectView
+from controller.api.place import position_at
+from controller.api.problems import BackendError, Waiting
+from controller.api.store_mark import StoreMark, way_out
+from controller.backends.postgresql.inboxes import TRUSTED_SECONDS, Checked, Tally, check_inboxes, tally_of
+from controller.backends.postgresql.store import Store
+from controller.backends.postgresql.witness import ensure_witness
+from controller.cluster.listing import Name, name_of
+from controller.inbox.definition import Inbox
+from controller.inbox.delivery import inbox_label
+from controller.inbox.status import Counts, Health
+
+_CHECK_SECONDS = 1.0
+_RETRY_SECONDS = 0.25
+# For a request, while the store comes back or the Inbox is being marked.
+_PATIENCE_SECONDS = 2.0
+
+
+class Standing(Enum):
+    UNKNOWN = auto()  # not checked yet, or not for too long
+    OBJECTS = auto()  # it has never been marked
+    UNMARKED = auto()  # it has been, and was made anew since
+    BEHIND = auto()
+    ROWS = auto()
+    OURS = auto()  # rows, and this replica looks after it
+
+    @property
+    def has_rows(self) -> bool:
+        return self in (Standing.ROWS, Standing.OURS)
+
+
+def no_store(namespace: str) -> Health:
+    message = f"its keys are in a store, and the operator has none, so it takes nothing. {way_out(namespace)}"
+    return Health("Stalled", "NoStore", message)
+
+
+def _standing(mark: JsonObject | None, checked: Checked) -> Standing:
+    if mark is None:
+        return Standing.UNMARKED if checked.was_marked else Standing.OBJECTS
+    return Standing.BEHIND if checked.is_behind else Standing.OURS if checked.is_ours else Standing.ROWS
+
+
+def _key_of(inbox: Inbox) -> Name:
+    return inbox.namespace, inbox.label
+
+
+class StoredInboxes:
+    def __init__(self, store: Store, why_not_moved_in: Callable[[str], str | None]) -> None:
+        """`why_not_moved_in` takes a namespace."""
+        self.store = store
+        self.tallies: dict[Name, Tally] = {}  # of those that this replica looks after
+        self._database = store.database
+        self._why_not_moved_in = why_not_moved_in
+        self._marks: dict[Name, JsonObject | None] = {}
+        self._checked: dict[Name, tuple[Standing, int]] = {}
+        self._tallied: dict[Name, int] = {}  # at which revision
+        self._checked_at = -math.inf
+        self._failures_at_check = -1
+        self._is_due = asyncio.Event()
+        self._has_checked = asyncio.Event()
+        self._last_position = 0
+
+    def notice(self, body: JsonObject) -> None:
+        namespace, name = name_of(body)
+        key, mark = (namespace, inbox_label(name)), ObjectView(body).status.get("store")
+        if key not in self._marks or (mark is None) != (self._marks[key] is None):
+            self._is_due.set()
+        self._marks[key] = mark
+
+    def forget(self, name: Name) -> None:
+        for index in (self._marks, self._checked, self._tallied):
+            index.pop((name[0], inbox_label(name[1])), None)
+        self.tallies.pop(name, None)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the store has been checked since it last failed, and so may have become an older one."""
+        return self._failures_at_check == self._database.failures
+
+    @property
+    def is_any_behind(self) -> bool:
+        return any(standing is Standing.BEHIND for standing, _ in self._checked.values())
+
+    def standing(self, name: Name) -> Standing:
+        checked = self._checked.get((name[0], inbox_label(name[1])))
+        return (
+            checked[0]
+            if checked and time.monotonic() < self._checked_at + TRUSTED_SECONDS
+            else Standing.UNKNOWN
+        )
+
+    def looks_after(self, name: Name, has_lease: bool) -> bool:
+        """The leader does for an Inbox that no replica can claim, if only to say why."""
+        if (standing := self.standing(name)).has_rows:
+            return standing is Standing.OURS
+        return has_lease and (standing is not Standing.UNKNOWN or self._database.problem is not None)
+
+    async def check(self) -> None:
+        marks, began, failures = dict(self._marks), time.monotonic(), self._database.failures
+        found = await check_inboxes(self._database, marks)
+        self._checked = {key: (_standing(marks[key], each), each.revision) for key, each in found.items()}
+        self._checked_at, self._failures_at_check = began, failures
+        self.tallies = {
+            name: each for name, each in self.tallies.items() if self.standing(name) is Standing.OURS
+        }
+        self._has_checked.set()
+        self._has_checked = asyncio.Event()
+
+    async def run(self) -> NoReturn:
+        """Once the Inboxes have been listed."""
+        while True:
+            self._is_due.clear()
+            try:
+                await self.check()
+            except BackendError:
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CHECK_SECONDS):
+                    await self._is_due.wait()
+
+    async def next_check(self) -> None:
+        """Or the time by which there should have been one."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CHECK_SECONDS * 1.5):
+                await self._has_checked.wait()
+
+    async def has_rows(self, inbox: Inbox) -> bool:
+        """False if it makes Operations. Raises Waiting if it can do neither."""
+        give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        while (standing := self.standing((inbox.namespace, inbox.name))) is not Standing.BEHIND:
+            if self.is_current and (standing.has_rows or standing is Standing.OBJECTS):
+                return standing.has_rows
+            if time.monotonic() >= give_up_at:
+                break
+            self._is_due.set()
+            await asyncio.sleep(_RETRY_SECONDS / 5)
+        raise Waiting("the Inbox cannot reach its keys; its status says why")
+
+    def obstacle(self, inbox: Inbox, standing: Standing) -> Health | None:
+        match standing:
+            case Standing.UNKNOWN:
+                return Health("Reconciling", "StoreUnavailable", self._database.problem or "asking the store")
+            case Standing.OBJECTS | Standing.UNMARKED:
+                return Health("Reconciling", "MovingIn", "moving its keys into the store")
+            case Standing.BEHIND:
+                message = "the operator's store is an empty, another or an older one than had its keys"
+                return Health(
+                    "Stalled", "StoreBehind", f"{message}, so it takes nothing. {way_out(inbox.namespace)}"
+                )
+        return None
+
+    async def first_mark(self, inbox: Inbox) -> StoreMark:
+        """For the leader. Raises Waiting while the cluster has keys that the store has not."""
+        if reason := self._why_not_moved_in(inbox.namespace) or (
+            inbox.lender and self._why_not_moved_in(inbox.lender)
+        ):
+            raise Waiting(reason)
+        await self.store.history.enter(inbox.namespace)
+        await ensure_witness(self.store.for_objects.cluster, inbox.namespace)
+        return StoreMark(id=self._database.id)
+
+    async def counts(self, inbox: Inbox) -> Counts:
+        name, key = (inbox.namespace, inbox.name), _key_of(inbox)
+        mark, (_, revision) = self._marks.get(key), self._checked.get(key, (None, 0))
+        tally = self.tallies.get(name)
+        if tally is None or tally.pending or self._tallied.get(key) != revision:
+            tally = self.tallies[name] = await tally_of(self._database, key)
+            self._tallied[key] = revision
+        reached = StoreMark(id=mark["id"], revision=max(revision, mark.get("revision", 0))) if mark else None
+        return Counts(tally.dead_letters, pending=tally.pending, mark=reached)
+
+    def next_position(self) -> int:
+        self._last_position = max(position_at(self._database.clock()), self._last_position + 1)
+        return self._last_position

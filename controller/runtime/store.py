@@ -1,0 +1,117 @@
+"""What an operator does besides, when it has a store."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from controller.api.base import JsonObject
+from controller.api.names import Owner
+from controller.api.problems import BackendError
+from controller.backends.postgresql.database import Database
+from controller.backends.postgresql.inboxes import give_up_inboxes
+from controller.backends.postgresql.store import Store
+from controller.cluster.subscriptions import EventType
+from controller.cluster.tasks import cancel_and_wait
+from controller.inbox.moving_in import MovingIn
+from controller.inbox.showing import Showing
+from controller.inbox.stored import StoredInboxes
+from controller.runtime.row_workers import RowWorkers
+from controller.runtime.work_queue import Limits
+
+_RETRY_SECONDS = 1.0
+_LEAVING_SECONDS = 2.0
+# By the fields of a Tally.
+_INBOX_GAUGES = {
+    "pending": "Deliveries that have not ended.",
+    "lag_seconds": "How long the most overdue delivery has been due with no replica taking it.",
+    "oldest_pending_seconds": "The age of the oldest delivery that has not ended.",
+    "lanes_waiting": "Lanes in which a delivery is behind another.",
+    "dead_letters": "Deliveries that have failed.",
+    "hidden": "Deliveries that need a person, and are not shown as Operations.",
+}
+
+
+async def wait_for_store(database: Database) -> None:
+    while True:
+        with suppress(BackendError):  # the database logs why
+            await database.read_clock()
+            return
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+class StoreRuntime:
+    def __init__(
+        self,
+        store: Store,
+        limits: Limits,
+        wake: Callable[[Owner], None],
+        passed: Callable[[str, float], None] = lambda result, seconds: None,
+    ) -> None:
+        self.store = store
+        self.inboxes = StoredInboxes(store, self._why_not_moved_in)
+        self.rows = RowWorkers(store, limits, lambda: self.inboxes.is_current, passed)
+        self._wake = wake
+        self._term: tuple[MovingIn, Showing] | None = None
+
+    async def begin_term(self) -> None:
+        """Before the leader's watches start."""
+        while True:
+            with suppress(BackendError):
+                await self.store.tell_leader_of_holders()
+                break
+            await asyncio.sleep(_RETRY_SECONDS)
+        moving_in = MovingIn(self.store)
+        self._term = moving_in, Showing(self.store, moving_in, self._wake)
+
+    async def lead(self) -> None:
+        """Until cancelled."""
+        assert self._term
+        tasks = [asyncio.create_task(part.run()) for part in self._term]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            self._term = None
+            await cancel_and_wait(tasks)
+
+    def notice(self, kind: str, event_type: EventType, body: JsonObject) -> None:
+        if self._term and kind in ("Receipt", "Operation"):
+            self._term[kind == "Operation"].notice(body, event_type == "DELETED")
+
+    def _why_not_moved_in(self, namespace: str) -> str | None:
+        listings = self.store.for_objects.listings
+        if self._term is None or not (listings.is_complete("Receipt") and listings.is_complete("Operation")):
+            return "the operator is listing Receipts and Operations"
+        left = sum(part.left_in(namespace) for part in self._term)
+        return (
+            f"{left:,} Receipts and Operations of namespace {namespace} have yet to move in" if left else None
+        )
+
+    async def leave(self) -> None:
+        """So that the other replicas need not wait for claims to run out."""
+        with suppress(BackendError, TimeoutError):
+            async with asyncio.timeout(_LEAVING_SECONDS):
+                await give_up_inboxes(self.store.database)
+
+
+@dataclass(eq=False)
+class StoreReadings(Collector):
+    runtime: StoreRuntime
+
+    def collect(self) -> Iterator[Metric]:
+        inboxes = self.runtime.inboxes
+        is_up = self.runtime.store.database.problem is None and not inboxes.is_any_behind
+        yield GaugeMetricFamily(
+            "fixpoint_store_up", "1 while the store answers, and has every Inbox's keys.", is_up
+        )
+        yield GaugeMetricFamily(
+            "fixpoint_rows_running", "Deliveries now running here.", self.runtime.rows.running
+        )
+        for field, meaning in _INBOX_GAUGES.items():
+            gauge = GaugeMetricFamily(f"fixpoint_inbox_{field}", meaning, labels=["namespace", "inbox"])
+            for name, tally in inboxes.tallies.items():
+                gauge.add_metric(name, getattr(tally, field))
+            yield gauge
