@@ -157,6 +157,8 @@ class Recorder:
 
     async def publish(self, summary: Summary) -> None:
         """Write the status if it has changed, and announce a new stall."""
+        if summary.phase is Phase.SUCCEEDED and not self._services.shows_success:
+            return
         before = self.subject.status
         after = status.project(self.subject, self.journal, summary, self._services.clock())
         if after == before and same(after, before):  # the first is quick, but takes True for 1
