@@ -22,6 +22,7 @@ from tests.testbed.ports import HOST, free_port
 from tests.testbed.postgres import Postgres
 from tests.testbed.rabbitmq import RabbitMQ
 from tests.testbed.server import Server, temporary_folder
+from tests.testbed.store import new_store
 from tests.testbed.waiting import eventually
 
 # Each pick is seconds frozen, or None for SIGKILL. 11 outlasts a call's timeout plus settle, and 20 a Lease.
@@ -165,8 +166,6 @@ def main() -> int:
         addresses = [f"{HOST}:{free_port()}" for _ in range(arguments.replicas)]
         senders, environment = None, {}
         if arguments.store:
-            from tests.testbed.store import new_store
-
             servers.insert(0, running.enter_context(Store()))
             environment = {"FIXPOINT_STORE": new_store(servers[0])}
             urls = [f"http://{address}/inbox/{namespace.name}" for address in addresses]
