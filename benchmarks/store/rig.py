@@ -18,7 +18,7 @@ from tests.testbed.manifests import REPOSITORY
 from tests.testbed.ports import accepts_connections
 from tests.testbed.postgres import Postgres
 from tests.testbed.process import Process, peak_rss_bytes
-from tests.testbed.server import Server
+from tests.testbed.server import HttpServer
 from tests.testbed.waiting import eventually
 
 _WARM_UP_KEYS = 256
@@ -31,14 +31,12 @@ class DurablePostgres(Postgres):
     more_settings: ClassVar[dict[str, str]] = {"fsync": "on", "shared_buffers": "128MB"}
 
 
-class Program(Server):
+class Program(HttpServer):
     """A module of this package that serves HTTP on the port that is its first argument."""
 
     def __init__(self, module: str, *arguments: str, python: Path | str = sys.executable) -> None:
+        self.process_name = module
         super().__init__()
-        self.port = self._port("http")
-        self.url = f"http://{self.host}:{self.port}"
-        self.process = Process(self.folder, module)
         self._command = [python, "-m", f"{__package__}.{module}", self.port, *arguments]
 
     def start(self) -> None:

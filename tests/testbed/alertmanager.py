@@ -1,22 +1,16 @@
 """Alertmanager, whose silences are a third party's non-idempotent create."""
 
 from functools import cached_property
-from pathlib import Path
 
 import httpx
 
 from tests.testbed.ports import answers_ok
-from tests.testbed.process import Process
 from tests.testbed.provision import program
-from tests.testbed.server import Server
+from tests.testbed.server import HttpServer
 
 
-class Alertmanager(Server):
-    def __init__(self, folder: Path | None = None) -> None:
-        super().__init__(folder)
-        self.port = self._port("http")
-        self.url = f"http://{self.host}:{self.port}"
-        self.process = Process(self.folder, "alertmanager")
+class Alertmanager(HttpServer):
+    process_name = "alertmanager"
 
     @cached_property
     def api(self) -> httpx.Client:

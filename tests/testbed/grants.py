@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from tests.testbed.cluster import Namespace
+from tests.testbed.rights import RBAC
 from tests.testbed.server import unique_name
 
 USUAL_VERBS = ("get", "list", "watch", "create", "patch", "delete")
-_RBAC = "rbac.authorization.k8s.io"
 
 
 def grant(namespace: Namespace, account: str, *resources: str, verbs: Sequence[str] = USUAL_VERBS) -> None:
@@ -16,13 +16,13 @@ def grant(namespace: Namespace, account: str, *resources: str, verbs: Sequence[s
         {"apiGroups": [group], "resources": [plural], "verbs": list(verbs)}
         for plural, _, group in (resource.partition(".") for resource in resources)
     ]
-    common = {"apiVersion": f"{_RBAC}/v1", "metadata": metadata}
+    common = {"apiVersion": f"{RBAC}/v1", "metadata": metadata}
     namespace.create({**common, "kind": "Role", "rules": rules})
     namespace.create(
         {
             **common,
             "kind": "RoleBinding",
-            "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": metadata["name"]},
+            "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": metadata["name"]},
             "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace.name}],
         }
     )

@@ -2,14 +2,12 @@
 
 import re
 from functools import cached_property
-from pathlib import Path
 
 import httpx
 
 from tests.testbed.ports import answers_ok
-from tests.testbed.process import Process
 from tests.testbed.provision import pinned_python
-from tests.testbed.server import Server
+from tests.testbed.server import HttpServer
 
 # The proxy only routes browsers to notebooks, so the hub gets one that does nothing.
 CONFIG = """
@@ -31,14 +29,9 @@ c.JupyterHub.load_roles = [
 """
 
 
-class JupyterHub(Server):
+class JupyterHub(HttpServer):
     token = "hub-administrator-token"
-
-    def __init__(self, folder: Path | None = None) -> None:
-        super().__init__(folder)
-        self.port = self._port("http")
-        self.url = f"http://{self.host}:{self.port}"
-        self.process = Process(self.folder, "jupyterhub")
+    process_name = "jupyterhub"
 
     @cached_property
     def api(self) -> httpx.Client:

@@ -1,14 +1,12 @@
 """localstripe as a stand-in for Stripe. It ignores `Idempotency-Key`, and forgets all at a restart."""
 
 from functools import cached_property
-from pathlib import Path
 
 import httpx
 
 from tests.testbed.ports import accepts_connections
-from tests.testbed.process import Process
 from tests.testbed.provision import pinned_python
-from tests.testbed.server import Server
+from tests.testbed.server import HttpServer
 
 # Its own command listens on every interface, and writes its data to a fixed path in /tmp.
 LAUNCHER = """
@@ -21,14 +19,9 @@ web.run_app(server.app, host=sys.argv[1], port=int(sys.argv[2]))
 """
 
 
-class LocalStripe(Server):
+class LocalStripe(HttpServer):
     key = "sk_test_dummy"
-
-    def __init__(self, folder: Path | None = None) -> None:
-        super().__init__(folder)
-        self.port = self._port("http")
-        self.url = f"http://{self.host}:{self.port}"
-        self.process = Process(self.folder, "localstripe")
+    process_name = "localstripe"
 
     @cached_property
     def api(self) -> httpx.Client:

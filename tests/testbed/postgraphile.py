@@ -5,20 +5,18 @@ from typing import Any
 
 from tests.testbed.ports import accepts_connections
 from tests.testbed.postgres import Postgres
-from tests.testbed.process import Process
 from tests.testbed.provision import pinned_node_script, program
-from tests.testbed.server import Server
+from tests.testbed.server import HttpServer
 
 
-class PostGraphile(Server):
+class PostGraphile(HttpServer):
     """Serves a new database, which `schema` fills."""
+
+    process_name = "postgraphile"
 
     def __init__(self, postgres: Postgres, schema: str, folder: Path | None = None) -> None:
         super().__init__(folder)
         self.postgres = postgres
-        self.port = self._port("http")
-        self.url = f"http://{self.host}:{self.port}"
-        self.process = Process(self.folder, "postgraphile")
         self.database = postgres.create_database()
         self.query(schema)
 

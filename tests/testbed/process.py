@@ -23,11 +23,12 @@ def unprivileged(folder: Path) -> dict[str, Any]:
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
-def run_setup(command: Sequence[object], folder: Path, **options: Any) -> None:
-    """Run a server's one-time set-up command, and show its output only if it fails."""
+def run_setup(command: Sequence[object], folder: Path, **options: Any) -> str:
+    """Run a one-time command, and give its output. What it wrote to stderr shows only if it fails."""
     done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True, **options)
     if done.returncode:
         raise RuntimeError(f"{command[0]} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done.stdout
 
 
 def kill_all_under(folder: Path) -> None:

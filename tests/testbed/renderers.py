@@ -1,12 +1,12 @@
 """The three ways to render the install. Each gives its objects by `Kind/name`."""
 
-import subprocess
 from pathlib import Path
 
 import yaml
 
 from tests.testbed.cluster import FIXPOINT
 from tests.testbed.manifests import REPOSITORY, Manifest
+from tests.testbed.process import run_setup
 from tests.testbed.provision import program
 
 CHART = REPOSITORY / "charts" / "fixpoint"
@@ -15,10 +15,7 @@ _UNKNOWN_TO_KUSTOMIZE = ("FlowSchema", "ValidatingAdmissionPolicy", "ValidatingA
 
 
 def output_of(*command: object, stdin: str = "", cwd: Path = REPOSITORY) -> str:
-    done = subprocess.run(list(map(str, command)), input=stdin, cwd=cwd, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"{command[0]} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
-    return done.stdout
+    return run_setup(command, cwd, input=stdin)
 
 
 def by_name(text: str) -> dict[str, Manifest]:

@@ -89,3 +89,15 @@ class Server(Service):
 
     def _port(self, name: str) -> int:
         return int(self._remember(f"{name}.port", free_port))
+
+
+class HttpServer(Server):
+    """One process, named `process_name`, that answers HTTP at `url`."""
+
+    process_name: str
+
+    def __init__(self, folder: Path | None = None) -> None:
+        super().__init__(folder)
+        self.port = self._port("http")
+        self.url = f"http://{self.host}:{self.port}"
+        self.process = Process(self.folder, self.process_name)

@@ -2,24 +2,17 @@
 
 import sys
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from tests.testbed.ports import accepts_connections
-from tests.testbed.process import Process
-from tests.testbed.server import Server, unique_name
+from tests.testbed.server import HttpServer, unique_name
 
 
-class Sqs(Server):
+class Sqs(HttpServer):
     region = "us-east-1"
     access_key_id = "dummy-key-id"
     secret_access_key = "dummy-secret-key"
-
-    def __init__(self, folder: Path | None = None) -> None:
-        super().__init__(folder)
-        self.port = self._port("http")
-        self.url = f"http://{self.host}:{self.port}"
-        self.process = Process(self.folder, "moto")
+    process_name = "moto"
 
     @cached_property
     def client(self) -> Any:

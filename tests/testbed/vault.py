@@ -1,23 +1,16 @@
 """Vault in development mode: unsealed, in memory, with a version 2 key-value store at `secret/`."""
 
 from functools import cached_property
-from pathlib import Path
 
 import httpx
 
-from tests.testbed.process import Process
 from tests.testbed.provision import program
-from tests.testbed.server import Server
+from tests.testbed.server import HttpServer
 
 
-class Vault(Server):
+class Vault(HttpServer):
     root_token = "dummy-root-token"
-
-    def __init__(self, folder: Path | None = None) -> None:
-        super().__init__(folder)
-        self.port = self._port("http")
-        self.url = f"http://{self.host}:{self.port}"
-        self.process = Process(self.folder, "vault")
+    process_name = "vault"
 
     @cached_property
     def api(self) -> httpx.Client:
