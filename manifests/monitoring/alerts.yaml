@@ -112,8 +112,10 @@ spec:
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: Replica {{ $labels.instance }} cannot use the store, so it sends and acknowledges nothing.
-            description: Its log says why. Check PostgreSQL, and the URL in the store's Secret.
+            summary: Replica {{ $labels.instance }} cannot reach the store, or the store lacks an Inbox's keys.
+            description: >-
+              Its log, or `kubectl get inboxes.fixpoint.dev -A`, says which. Check PostgreSQL, and the URL in the
+              store's Secret.
         - alert: FixpointStoreErrors
           expr: |-
             sum by (job) (rate(fixpoint_store_errors_total[10m]))
@@ -155,7 +157,7 @@ spec:
               has been unfinished for {{ $value | humanizeDuration }}.
             description: >-
               `kubectl get operations.fixpoint.dev -n {{ $labels.namespace }} -L fixpoint.dev/inbox`
-              lists those that need a person. If there is none, a step waits or a target is failing.
+              lists those that are stuck or need a person. If there is none, a `wait` step may hold the lane.
         - alert: FixpointInboxOverflows
           # FixpointStepInDoubt and FixpointOwnerStalled see only the messages that have an Operation.
           expr: max by (namespace, inbox) (fixpoint_inbox_hidden) > 0

@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.testbed.billing import Billing
 from tests.testbed.cluster import FIXPOINT, has_condition
+from tests.testbed.commands import in_process
 from tests.testbed.grants import grant
 from tests.testbed.jobs import fail_job, released_job
 from tests.testbed.manifests import (
@@ -27,9 +28,12 @@ from tests.testbed.pods import Replica, kubeconfig_of, run_e2e
 from tests.testbed.provision import program
 from tests.testbed.renderers import by_name, output_of, printed
 from tests.testbed.steps import charge_step, customer_step
+from tests.testbed.store import new_store
 from tests.testbed.waiting import eventually
 
 PASSWORD = {"name": "password", "ensure": {"password": {"secret": "${metadata.name}"}}}
+STORES_RIGHTS = {("patch", "inboxes")}
+STORES_METRICS = re.compile(r"fixpoint_(store|rows|inbox(?!_deliveries))_")
 
 
 @pytest.mark.slow
@@ -45,19 +49,30 @@ def test_the_e2e_script_passes_on_the_default_install(apiserver, home, namespace
     ]
 
 
+@pytest.fixture(scope="module", params=["etcd", pytest.param("store", marks=pytest.mark.slow)])
+def has_store(request):
+    return request.param == "store"
+
+
 @pytest.fixture(scope="module")
-def replica(apiserver, cluster):
+def replica(apiserver, cluster, has_store, request):
     """The single-namespace install, with no argument added."""
-    home = cluster.new_namespace("single")
-    home.apply(list(printed("--single-namespace", "--namespace", home.name).values()))
+    home, options = cluster.new_namespace("single"), []
+    if has_store:
+        # As `kubectl create secret --from-file` leaves it.
+        home.apply(secret("records", url=new_store(request.getfixturevalue("postgres")) + "\n"))
+        options = ["--store-secret=records"]
+    home.apply(list(printed("--single-namespace", "--namespace", home.name, *options).values()))
     with Replica(apiserver, home) as replica:
         home.log_tails.append(replica.process.log_tail)
         yield replica
 
 
-def deliver(replica, name, *steps):
+def deliver(replica, name, *steps, retention):
     source = {"http": {"scheme": "Bearer", "secret": f'${{secret("{name}", "token")}}', "wait": "60s"}}
-    inbox = resource("Inbox", name, source=source, steps=list(steps), ttlAfterSuccess="1s", retention="3s")
+    inbox = resource(
+        "Inbox", name, source=source, steps=list(steps), ttlAfterSuccess="1s", retention=retention
+    )
     replica.home.apply(secret(name, token="the-token"), inbox)
     ready = replica.home.wait("Inbox", name, lambda found: has_condition(found, "Ready"))
     path = f"/inbox/{replica.home.name}/{name}"
@@ -68,7 +83,7 @@ def deliver(replica, name, *steps):
 
 
 @pytest.fixture(scope="module")
-def exercised(replica):
+def exercised(replica, has_store):
     """The replica, once it has done one of everything that needs a right or shows in a metric."""
     home = replica.home
     home.apply(example("quickstart.yaml"))
@@ -88,7 +103,9 @@ def exercised(replica):
         home.delete("Stack", "pair")
         assert (home.find("Secret", "pair"), billing.customers) == (None, {})
 
-        deliver(replica, "orders", charge_step(ref="order"))
+        deliver(replica, "orders", charge_step(ref="order"), retention="1h" if has_store else "3s")
+        if has_store:
+            in_process(home, "inbox", "get", "orders", "1")
         eventually(lambda: not home.list("Operation", labelSelector="fixpoint.dev/inbox"), "its ttl to pass")
         eventually(lambda: all("orders" not in each["metadata"]["name"] for each in home.list("Receipt")))
         assert billing.charges_by_ref() == {"order": 1}
@@ -108,7 +125,9 @@ def exercised(replica):
     return replica
 
 
-def test_a_single_namespace_operator_uses_every_right_that_it_has_and_asks_for_no_other(apiserver, exercised):
+def test_a_single_namespace_operator_uses_every_right_that_it_has_and_asks_for_no_other(
+    apiserver, exercised, has_store
+):
     home = exercised.home
     granted = {
         (verb, name)
@@ -126,8 +145,11 @@ def test_a_single_namespace_operator_uses_every_right_that_it_has_and_asks_for_n
     # NamespaceRecords are in no namespace, so this operator is refused them, and goes on without.
     granted = {right for right in granted if right[1] != "namespacerecords"}
     assert used <= granted
-    # A watch is audited only when it ends. Each follows a list.
-    assert granted - used <= {("watch", name) for verb, name in used if verb == "list"}
+    if has_store:
+        assert used >= STORES_RIGHTS
+    else:
+        # A watch is audited only when it ends. Each follows a list.
+        assert granted - used - STORES_RIGHTS <= {("watch", name) for verb, name in used if verb == "list"}
     assert "forbidden" not in exercised.process.log().lower()
 
 
@@ -140,14 +162,16 @@ def monitoring_queries():
     yield from (each["query"] for each in dashboard["templating"]["list"] if each["type"] == "query")
 
 
-def test_alerts_and_dashboard_use_only_metrics_and_labels_that_are_exported(exercised):
+def test_alerts_and_dashboard_use_only_metrics_and_labels_that_are_exported(exercised, has_store):
     exported = defaultdict(set)
     text = httpx.get(f"{exercised.url('health')}/metrics", trust_env=False).text
     for family in text_string_to_metric_families(text):
         for sample in family.samples:
-            exported[sample.name] |= {"job", "instance", *sample.labels}
+            exported[sample.name] |= {"__name__", "job", "instance", *sample.labels}
 
     for query in monitoring_queries():
+        if not has_store and STORES_METRICS.search(query):
+            continue
         names = set(re.findall(r"\b(?:fixpoint|process)_\w+", query))
         assert names, query
         assert names <= exported.keys(), query
