@@ -10,7 +10,7 @@ from controller.api.base import Json
 
 _SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False)
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
-_MAYBE_WHOLE_FLOAT = re.compile(r"\.0\b|e\+")
+_POINT_ZERO = re.compile(r"\.0\b")
 
 
 def _without_whole_floats(value: Json) -> Json:
@@ -26,7 +26,8 @@ def _without_whole_floats(value: Json) -> Json:
 
 def canonical(value: Json) -> str:
     text = _SORTED.encode(value)
-    return _SORTED.encode(_without_whole_floats(value)) if _MAYBE_WHOLE_FLOAT.search(text) else text
+    may_have_whole_float = "e+" in text or _POINT_ZERO.search(text)
+    return _SORTED.encode(_without_whole_floats(value)) if may_have_whole_float else text
 
 
 def plain_text(value: Json) -> str:

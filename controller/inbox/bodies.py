@@ -64,6 +64,8 @@ class Bodies:
 
 async def _next_chunk(request: web.BaseRequest, give_up_at: float) -> bytes:
     try:
+        if request.content.is_eof():  # a short body has mostly come with its headers
+            return request.content.read_nowait()
         async with asyncio.timeout_at(min(give_up_at, asyncio.get_running_loop().time() + SILENCE_SECONDS)):
             return await request.content.readany()
     except TimeoutError:

@@ -137,7 +137,10 @@ async def check_parsed(
         _well_formed.put(text, undeclared := undeclared_outputs(program.declared, spec.outputs))
     check_outputs_exist(undeclared, is_recorded)
     scope = rehearsal_scope(body, program)
-    text = repr((text, type(spec), scope["inputs"], scope["metadata"]))
+    metadata = [
+        sorted(each.items()) if isinstance(each, dict) else each for each in scope["metadata"].values()
+    ]
+    text = repr((text, type(spec), scope["inputs"], metadata))
     if not _rehearsed.get(text):
         await _rehearse_all(spec, program, scope, templates, actions)
         _rehearsed.put(text, True)

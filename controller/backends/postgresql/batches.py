@@ -31,7 +31,8 @@ class Batches(Generic[Item, Result]):
     async def submit(self, items: Sequence[Item], size: int = 0) -> list[Result]:
         """They go into one statement, next to each other and in this order. `size` is about their bytes."""
         loop = asyncio.get_running_loop()
-        self._waiting.append(group := _Group[Item, Result](items, size, loop.create_future()))
+        group: _Group[Item, Result] = _Group(items, size, loop.create_future())
+        self._waiting.append(group)
         if self._task is None or self._task.done():
             self._task = loop.create_task(self._work(), context=Context())
         return await group.results
