@@ -9,5 +9,5 @@ INT64 = range(-(2**63), 2**63)
 def finite(text: str) -> float:
     """For `json.loads`, which would let NaN and 1e999 pass."""
     if not math.isfinite(number := float(text)):
-        raise ValueError("it has a number that is not finite")
+        raise ValueError(f"the number {text[:20]} is not finite")
     return number
