@@ -5,7 +5,7 @@ import random
 import signal
 import sys
 import time
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 
 from rich.console import Console
 
@@ -23,7 +23,6 @@ from tests.testbed.postgres import Postgres
 from tests.testbed.rabbitmq import RabbitMQ
 from tests.testbed.server import Server, temporary_folder
 from tests.testbed.store import new_store
-from tests.testbed.waiting import eventually
 
 # Each pick is seconds frozen, or None for SIGKILL. 11 outlasts a call's timeout plus settle, and 20 a Lease.
 LONGEST_FREEZE = 20
@@ -83,7 +82,7 @@ def knock_over(
         next_blow = time.monotonic() + arguments.pace
         victim = replicas.pick_victim()
         workload.ask_for(share(arguments.effects, blow, arguments.blows))
-        wait_for_a_call(workload.billing)
+        replicas.wait_for_a_call(victim)
         if seconds := chance.choice(BLOWS):
             replicas.freeze(victim, seconds)
         else:
@@ -101,13 +100,6 @@ def knock_over(
 
 def share(total: int, part: int, parts: int) -> range:
     return range(total * part // parts, total * (part + 1) // parts)
-
-
-def wait_for_a_call(billing: Billing) -> None:
-    """So that the blow lands on work in progress."""
-    before = len(billing.requests)
-    with suppress(TimeoutError):
-        eventually(lambda: len(billing.requests) > before, timeout=2, interval=0.01)
 
 
 def drain(workload: Workload, replicas: Replicas, person: Person, patience: float) -> list[str]:

@@ -1,9 +1,11 @@
 """The replicas, and the blows that they are dealt."""
 
+import os
 import random
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 
 from tests.testbed.operator import Operator
 from tests.testbed.waiting import eventually
@@ -22,7 +24,7 @@ class Replicas:
         self._began = time.monotonic()
 
     def pick_victim(self) -> Operator:
-        """One that is at work. The others may be starting or frozen."""
+        """One that is ready. The others may be starting or frozen."""
 
         def ready() -> Operator | None:
             self.revive()
@@ -32,6 +34,14 @@ class Replicas:
             return None
 
         return eventually(ready, "a replica to be ready", timeout=300, explain=self._log_tails)
+
+    def wait_for_a_call(self, victim: Operator) -> None:
+        """So that the blow lands on work in progress, at some point or other of it."""
+        with victim.process.log_path.open("rb") as log, suppress(TimeoutError):
+            log.seek(0, os.SEEK_END)
+            eventually(lambda: b"once attempt" in log.read(), timeout=3, interval=0.01)
+            self.tally["blows on a replica at work"] += 1
+            time.sleep(self._chance.uniform(0, 0.2))
 
     def kill(self, victim: Operator) -> None:
         victim.restart(wait=False)
