@@ -91,7 +91,7 @@ class Owner(NamedTuple):
 
     @property
     def unlent(self) -> "Owner":
-        return self._replace(lender=None)
+        return self._replace(lender=None) if self.lender else self
 
     @property
     def receipt_name(self) -> str:

@@ -15,15 +15,16 @@ from controller.cli.subject import (
     Reference,
     annotation_of,
     is_observed,
+    latest_line,
     progress_by_label,
     state_line,
-    status_of,
     step_and_item,
     subject_options,
     with_subject,
 )
 from controller.cli.terminal import say
-from controller.cluster.client import MERGE_PATCH, OPERATOR, Cluster, Rejected
+from controller.cluster.client import OPERATOR, Cluster, Rejected
+from controller.cluster.objects import annotate
 
 _AUTHENTICATION = "authentication.k8s.io/v1"
 
@@ -71,10 +72,12 @@ async def _submit(subject: NamedOwner, body: JsonObject, annotations: dict[str, 
         if annotation_of(body, APPROVE) is not None:
             # There is one annotation, and to overwrite it would lose that answer.
             raise Declined("the operator has yet to act on another answer; try again then")
-        metadata = {"annotations": annotations, "resourceVersion": body["metadata"]["resourceVersion"]}
         try:
-            await subject.cluster.request(
-                OPERATOR, "PATCH", subject.path, body={"metadata": metadata}, content_type=MERGE_PATCH
+            await annotate(
+                subject.cluster,
+                subject.path,
+                annotations,
+                resourceVersion=body["metadata"]["resourceVersion"],
             )
             return
         except Rejected as error:
@@ -100,4 +103,4 @@ async def _answer(subject: NamedOwner, label: str, approved: bool, timeout: floa
     if "question" in after or (approved and after.get("state") == State.FAILED):
         raise Declined(f"the answer was not used, as the step has changed. {state_line(label, after)}")
     say(f"You have {verdict}.")
-    say(state_line(str(subject), status_of(latest)) if latest else f"{subject} is gone.")
+    say(latest_line(subject, latest))

@@ -12,8 +12,9 @@ from controller.api.object_view import ObjectView
 from controller.api.subject import Subject
 from controller.cli.failure import Failure
 from controller.cli.fates import fate_of
-from controller.cluster.client import MERGE_PATCH, OPERATOR, Cluster, Denied, path_of
+from controller.cluster.client import OPERATOR, Cluster, Denied, path_of
 from controller.cluster.listing import name_of
+from controller.cluster.objects import annotate
 from controller.engine.journal import Receipt
 from controller.inbox.lookup import Ahead, Trace
 from controller.inbox.questions import QUESTION_PREFIX, Answer, Found, Question
@@ -27,12 +28,8 @@ async def ask_operator(cluster: Cluster, inbox: JsonObject, question: Question) 
     (namespace, _), annotation = name_of(inbox), QUESTION_PREFIX + secrets.token_hex(8)
     path = path_of("Inbox", *name_of(inbox))
 
-    async def annotate(value: str | None) -> None:
-        patch = {"metadata": {"annotations": {annotation: value}}}
-        await cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)
-
     try:
-        await annotate(question.model_dump_json(by_alias=True))
+        await annotate(cluster, path, {annotation: question.model_dump_json(by_alias=True)})
     except Denied as error:
         raise Failure(
             f"{error.message}. This Inbox's keys are in a store, and asking the operator about them needs "
@@ -41,7 +38,7 @@ async def ask_operator(cluster: Cluster, inbox: JsonObject, question: Question) 
     try:
         answer = await _answer(cluster, path, annotation)
     finally:
-        await annotate(None)
+        await annotate(cluster, path, {annotation: None})
     if answer.problem:
         raise Failure(answer.problem)
     return [_fate_of(found, namespace) for found in answer.found]

@@ -9,11 +9,9 @@ from rich.tree import Tree
 from controller.api.base import JsonObject
 from controller.api.names import OwnerKind
 from controller.api.problems import Forbidden
-from controller.api.status import Phase, State
-from controller.cli.subject import NamedOwner, status_of
+from controller.api.status import State
+from controller.cli.subject import GOOD_PHASES, NamedOwner, status_of
 from controller.cli.terminal import state_text, text
-
-_GOOD = (Phase.READY, Phase.SUCCEEDED)
 
 
 async def waiting_for(
@@ -31,7 +29,7 @@ async def waiting_for(
             status = status_of(found) if found else {"message": "it does not exist"}
         except Forbidden:
             found, status = None, {"message": "you may not read it"}
-        if status.get("phase") in _GOOD:
+        if status.get("phase") in GOOD_PHASES:
             continue
         is_new = read not in seen
         seen.add(read)

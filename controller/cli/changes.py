@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from rich.console import RenderableType
-from rich.table import Table
 
 from controller.api.base import JsonObject, timestamp
 from controller.api.changes import Cause
 from controller.api.names import step_label
 from controller.api.receipt import ReceiptSpec
-from controller.cli.terminal import count, text
+from controller.cli.terminal import count, table_of, text
 
 _MOST_SHOWN = 50
 _WORDS: dict[Cause, str] = {
@@ -38,9 +37,7 @@ def changes_in(journal: ReceiptSpec | None) -> list[JsonObject]:
 def render_changes(changes: list[JsonObject]) -> Iterator[RenderableType]:
     if not changes:
         return
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in ("WHEN", "STEP", "CHANGE", "FIELDS"):
-        table.add_column(heading, overflow="fold")
+    table = table_of("WHEN", "STEP", "CHANGE", "FIELDS")
     for change in changes[-_MOST_SHOWN:]:
         more = f" and {change['more']} more" if change["more"] else ""
         table.add_row(

@@ -15,7 +15,7 @@ from controller.api.status import Phase, State
 from controller.api.subject import Subject
 from controller.backends.kubernetes.receipts import receipt_path
 from controller.cli.failure import Declined
-from controller.cli.requests import annotate, taken_up
+from controller.cli.requests import taken_up
 from controller.cli.subject import (
     NamedOwner,
     annotation_of,
@@ -25,6 +25,7 @@ from controller.cli.subject import (
     step_and_item,
 )
 from controller.cluster.client import OPERATOR, Rejected, path_of
+from controller.cluster.objects import annotate
 from controller.engine.resolutions import consent_to
 
 
@@ -91,7 +92,7 @@ async def _give_consent(named: NamedOwner, subject: Subject, resolution: str) ->
     if (owner := subject.owner).lender is None:
         return
     try:
-        await annotate(named, receipt_path(owner), CONSENT, consent_to(subject, resolution))
+        await annotate(named.cluster, receipt_path(owner), {CONSENT: consent_to(subject, resolution)})
     except Forbidden:
         raise Declined(
             f"--done is taken on trust, and {named} uses the Connections of namespace {owner.lender}. "
@@ -110,7 +111,10 @@ async def _submit(
         _check_nothing_pending(body, resolution)
         try:
             await annotate(
-                subject, subject.path, RESOLVE, value, resourceVersion=body["metadata"]["resourceVersion"]
+                subject.cluster,
+                subject.path,
+                {RESOLVE: value},
+                resourceVersion=body["metadata"]["resourceVersion"],
             )
             return value
         except Rejected as error:

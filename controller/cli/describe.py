@@ -27,7 +27,7 @@ from controller.cli.subject import (
     subject_options,
     with_subject,
 )
-from controller.cli.terminal import compact, console, print_json, state_text, text
+from controller.cli.terminal import compact, console, print_json, state_text, table_of, text
 
 
 @click.command()
@@ -169,15 +169,8 @@ def render_outputs(outputs: JsonObject | None) -> Iterator[RenderableType]:
         yield from (text(f"  {name}: {compact(value)}") for name, value in outputs.items())
 
 
-def _table(*headings: str) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    return table
-
-
 def _steps_table(steps: list[JsonObject]) -> Table:
-    table = _table("STEP", "STATE", "GUARD", "ATTEMPTS", "DETAIL")
+    table = table_of("STEP", "STATE", "GUARD", "ATTEMPTS", "DETAIL")
     for step in steps:
         items = [(step_label(step["name"], item["name"]), item) for item in step.get("items", [])]
         earlier = [
@@ -197,7 +190,7 @@ def _steps_table(steps: list[JsonObject]) -> Table:
 
 
 def _history_table(history: list[JsonObject]) -> Table:
-    table = _table("STARTED", "STEP", "CALL", "STATE", "TOOK", "KEY")
+    table = table_of("STARTED", "STEP", "CALL", "STATE", "TOOK", "KEY")
     for entry in history:
         started = moment_of(entry["startedAt"])
         per = "" if entry["per"] is None else f" per {entry['per']}"

@@ -12,9 +12,10 @@ from controller.api.status import State
 from controller.backends.kubernetes.receipts import receipt_path
 from controller.cli.failure import Declined
 from controller.cli.options import answer_timeout_option
-from controller.cli.requests import annotate, taken_up
+from controller.cli.requests import taken_up
 from controller.cli.subject import NamedOwner, Reference, subject_options, with_subject
 from controller.cli.terminal import say
+from controller.cluster.objects import annotate
 
 
 @click.command()
@@ -46,7 +47,7 @@ async def _forget(subject: NamedOwner, timeout: float) -> None:
     path = receipt_path(receipt.owner) if receipt and not owner else subject.path
     request = Forgetting(uid=uid, first_round=max(int(time.time() * 1000), max(rounds) + 1))
     value = request.model_dump_json(by_alias=True)
-    await annotate(subject, path, FORGET, value)
+    await annotate(subject.cluster, path, {FORGET: value})
     if not timeout:
         say(f"Asked the operator to forget {subject}.")
         return

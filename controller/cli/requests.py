@@ -1,19 +1,10 @@
-"""Asking the operator for something through an annotation, and waiting for its answer."""
+"""Waiting for the operator to act on what it was asked through an annotation."""
 
 from collections.abc import Callable
 
 from controller.api.base import JsonObject
 from controller.cli.failure import TimedOut
 from controller.cli.subject import NamedOwner, annotation_of
-from controller.cluster.client import MERGE_PATCH, OPERATOR
-
-
-async def annotate(
-    subject: NamedOwner, path: str, name: str, value: str | None, **expected: str
-) -> JsonObject:
-    """`expected` is the uid or resourceVersion that the object must still have."""
-    patch = {"metadata": {"annotations": {name: value}, **expected}}
-    return await subject.cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)
 
 
 async def answered(

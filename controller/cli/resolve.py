@@ -18,9 +18,8 @@ from controller.cli.schema import did_you_mean
 from controller.cli.subject import (
     NamedOwner,
     ReferenceType,
+    latest_line,
     progress_by_label,
-    state_line,
-    status_of,
     with_subject,
 )
 from controller.cli.terminal import confirm, say
@@ -148,4 +147,4 @@ async def _resolve(subject: NamedOwner, decision: Decision, is_confirmed: bool, 
         say(f"Asked the operator to resolve step {label} as --{decision.verdict}.")
         return
     say(f"Resolved step {label} as --{decision.verdict}.")
-    say(state_line(str(subject), status_of(latest)) if latest else f"{subject} is gone.")
+    say(latest_line(subject, latest))

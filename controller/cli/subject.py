@@ -15,6 +15,7 @@ from controller.api.base import JsonObject
 from controller.api.names import GROUP, PLURALS, Owner, OwnerKind, step_label
 from controller.api.problems import Forbidden, Invalid
 from controller.api.secret import check_name
+from controller.api.status import Phase
 from controller.api.subject import Subject
 from controller.backends.kubernetes.receipts import ClusterReceipts, receipt_path
 from controller.cli.failure import Failure
@@ -26,6 +27,7 @@ from controller.ports import wherever_kept
 
 T = TypeVar("T")
 
+GOOD_PHASES = (Phase.READY, Phase.SUCCEEDED)
 _SPELLINGS: dict[str, OwnerKind] = {
     **dict.fromkeys(["stack", PLURALS["Stack"], "fxstack"], "Stack"),
     **dict.fromkeys(["operation", PLURALS["Operation"], "fxop"], "Operation"),
@@ -175,6 +177,10 @@ def progress_by_label(body: JsonObject) -> dict[str, JsonObject]:
 def step_and_item(label: str) -> tuple[str, str | None]:
     step, bracket, item = label.partition("[")
     return step, item.removesuffix("]") if bracket else None
+
+
+def latest_line(subject: NamedOwner, body: JsonObject | None) -> str:
+    return state_line(str(subject), status_of(body)) if body else f"{subject} is gone."
 
 
 def state_line(name: str, progress: JsonObject) -> str:

@@ -5,6 +5,7 @@ import sys
 
 import click
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from controller.api.base import Json
@@ -29,6 +30,13 @@ def text(value: object, style: str = "") -> Text:
 
 def state_text(state: str) -> Text:
     return text(state, _COLOURS.get(state, "dim"))
+
+
+def table_of(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table
 
 
 def compact(value: Json) -> str:

@@ -8,6 +8,7 @@ from controller.api.status import Phase, State
 from controller.cli.failure import Declined, TimedOut
 from controller.cli.options import output_option, timeout_option
 from controller.cli.subject import (
+    GOOD_PHASES,
     NamedOwner,
     Reference,
     annotation_of,
@@ -20,8 +21,6 @@ from controller.cli.subject import (
 )
 from controller.cli.terminal import print_json
 from controller.runtime.logs import printable
-
-_GOOD = (Phase.READY, Phase.SUCCEEDED)
 
 
 @click.command()
@@ -42,7 +41,7 @@ def has_come_to_rest(body: JsonObject) -> bool:
     """Whether only a person, or drift, will change the status now."""
     if not is_observed(body) or annotation_of(body, RESOLVE) or annotation_of(body, FORGET):
         return False
-    return is_stalled(body) or status_of(body).get("phase") in (*_GOOD, Phase.FAILED, Phase.SUSPENDED)
+    return is_stalled(body) or status_of(body).get("phase") in (*GOOD_PHASES, Phase.FAILED, Phase.SUSPENDED)
 
 
 class _Progress:
@@ -89,7 +88,7 @@ async def _wait(subject: NamedOwner, timeout: float, as_json: bool) -> None:
         print_json(status)
     if not has_ended:
         raise TimedOut(f"gave up on {subject} after {timeout:g}s")
-    if status["phase"] not in _GOOD:
+    if status["phase"] not in GOOD_PHASES:
         raise Declined(f"{subject} is {status['phase']}; see `fixpoint describe {subject.owner.argument}`")
 
 

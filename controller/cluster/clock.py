@@ -24,9 +24,11 @@ class ServerClock:
         self._observed_at = steady()
 
     def __call__(self) -> float:
-        now = self._steady()
+        now, wall = self._steady(), self._wall()
+        if self._least_lead <= wall - now <= self._most_lead:
+            return wall
         least, most = self._lead_at(now)
-        return min(max(self._wall(), now + least), now + most)
+        return min(max(wall, now + least), now + most)
 
     def observe(self, date: float, took: float, resolution: float = 1) -> None:
         """An answer has just come. Within the last `took` seconds, the server's clock showed `date`."""

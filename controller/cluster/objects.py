@@ -18,6 +18,14 @@ async def swap(cluster: Cluster, method: str, path: str, body: Json, content_typ
         raise
 
 
+async def annotate(
+    cluster: Cluster, path: str, annotations: Mapping[str, str | None], **expected: str
+) -> JsonObject:
+    """None removes one. `expected` is the uid or resourceVersion that the object must still have."""
+    patch = {"metadata": {"annotations": dict(annotations), **expected}}
+    return await cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)
+
+
 async def each_in(
     cluster: Cluster,
     collection: str,

@@ -1,8 +1,9 @@
-"""Ending tasks for certain."""
+"""Ending tasks for certain, and waits that have a limit."""
 
 import asyncio
 import logging
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 log = logging.getLogger(__name__)
@@ -20,3 +21,10 @@ async def cancel_and_wait(tasks: Collection[asyncio.Task[Any]]) -> None:
         for task in tasks:
             if task.cancel():
                 log.warning("Cancelling %s again, as it has not stopped", task.get_name())
+
+
+async def set_within(event: asyncio.Event, seconds: float) -> None:
+    """Wait for it, but no longer than this."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -4,14 +4,15 @@ import asyncio
 import math
 import ssl
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any, Self
 
 import aiormq
 from aiormq.abc import AbstractChannel, DeliveredMessage
 from aiormq.connection import TransportFactory
+from cachetools import TTLCache
 from pamqp import decode
 from pamqp.common import FieldTable
 from pamqp.exceptions import PAMQPException
@@ -40,8 +41,8 @@ from controller.engine.outcomes import Done, NotYet, Outcome, Refused, Unknown
 
 _PORTS = {"amqp": 5672, "amqps": 5671}
 _HEARTBEAT_SECONDS = "20"
-# The broker counts messages and not bytes, so only this bounds their memory.
-_PREFETCH = 1
+# The broker counts messages and not bytes. After too many bytes, a queue is read one by one for a while.
+_has_large_messages: TTLCache[tuple[str, str], bool] = TTLCache(1000, 600)
 _DELAY_HEADER = "x-delay"
 _STREAM_OFFSET = "x-stream-offset"
 # How long a consumer that has just closed may still be counted.
@@ -249,10 +250,11 @@ class _Consumer:
         connection: LiveConnection,
         queue: str,
         channel: AbstractChannel,
-        sizes: deque[int],
+        reader: CuttingReader,
         may_be_stream: bool,
     ) -> None:
-        self._sizes = sizes
+        self._reader = reader
+        self._sizes = reader.sizes_on(channel.number)
         self._may_be_stream = may_be_stream
         self._origin = [connection.target, queue]
         self._timeout = connection.spec.timeout_seconds
@@ -270,37 +272,42 @@ class _Consumer:
     async def receive(self, limit: int) -> Sequence[Received]:
         try:
             async with asyncio.timeout(IDLE_SECONDS):
-                delivered = await self._arrived.get()
+                batch = [await self._arrived.get()]
         except TimeoutError:
             return []
+        batch += [self._arrived.get_nowait() for _ in range(min(limit - 1, self._arrived.qsize()))]
+        return [self._received(delivered) for delivered in batch]
+
+    def _received(self, delivered: DeliveredMessage | None) -> Received:
         if delivered is None or self._channel.is_closed:
+            if self._reader.is_overrun:
+                raise BrokerError("its messages are too large to take many at a time")
             raise BrokerError("the connection was lost, or the queue was deleted")
         properties, size = delivered.header.properties, self._sizes.popleft()
         if self._may_be_stream and _STREAM_OFFSET in (properties.headers or {}):
             raise Unsuitable(_A_STREAM)
-        return [
-            Received(
-                body=delivered.body,
-                handle=delivered.delivery_tag,
-                id=properties.message_id or None,
-                identity=("key", properties.message_id) if properties.message_id else None,
-                origin=self._origin,
-                headers=_as_json(properties.headers or {}),
-                content_type=properties.content_type,
-                details={"routingKey": delivered.routing_key, "correlationId": properties.correlation_id},
-                order_key="queue",
-                cut_from=size if size > len(delivered.body) else None,
-            )
-        ]
+        return Received(
+            body=delivered.body,
+            handle=delivered.delivery_tag,
+            id=properties.message_id or None,
+            identity=("key", properties.message_id) if properties.message_id else None,
+            origin=self._origin,
+            headers=_as_json(properties.headers or {}),
+            content_type=properties.content_type,
+            details={"routingKey": delivered.routing_key, "correlationId": properties.correlation_id},
+            order_key="queue",
+            cut_from=size if size > len(delivered.body) else None,
+        )
 
     async def acknowledge(self, batch: Sequence[Received]) -> None:
+        self._reader.held -= sum(len(received.body) for received in batch)
         async with asyncio.timeout(self._timeout):
             for received in batch:
                 if received.cut_from:
                     # The queue's own dead-letter exchange, if it has one, then keeps the whole message.
                     await self._channel.basic_reject(received.handle, requeue=False)
-                else:
-                    await self._channel.basic_ack(received.handle)
+            if whole := [received for received in batch if not received.cut_from]:
+                await self._channel.basic_ack(whole[-1].handle, multiple=True)
 
 
 async def _count_consumers(channel: AbstractChannel, queue: str) -> int:
@@ -321,16 +328,17 @@ async def _wait_until_free(channel: AbstractChannel, queue: str) -> None:
 
 @asynccontextmanager
 async def consume(
-    connection: LiveConnection, name: str, group: str, bookmark: Bookmark, ordered: bool
+    connection: LiveConnection, name: str, group: str, bookmark: Bookmark, ordered: bool, ahead: int
 ) -> AsyncIterator[_Consumer]:
-    reader = CuttingReader()
+    queue = connection.target, name
+    reader = CuttingReader(on_overrun=partial(_has_large_messages.__setitem__, queue, True))
 
     async def subscribe(as_stream: bool) -> _Consumer:
         channel = await session.channel()
         if ordered:
             await _wait_until_free(channel, name)
-        consumer = _Consumer(connection, name, channel, reader.sizes_on(channel.number), as_stream)
-        await channel.basic_qos(prefetch_count=_PREFETCH)
+        consumer = _Consumer(connection, name, channel, reader, as_stream)
+        await channel.basic_qos(prefetch_count=1 if queue in _has_large_messages else ahead)
         arguments: FieldTable = {_STREAM_OFFSET: "first"} if as_stream else {}
         await channel.basic_consume(name, consumer.take, arguments=arguments)
         count = await _count_consumers(channel, name)

@@ -89,8 +89,9 @@ class Driver(Protocol):
     async def publish(self, connection: LiveConnection, message: Outgoing) -> Outcome: ...
 
     def consume(
-        self, connection: LiveConnection, name: str, group: str, bookmark: Bookmark, ordered: bool
-    ) -> AbstractAsyncContextManager[Consumer]: ...
+        self, connection: LiveConnection, name: str, group: str, bookmark: Bookmark, ordered: bool, ahead: int
+    ) -> AbstractAsyncContextManager[Consumer]:
+        """`ahead` is how many messages it is worth having a broker send before they are asked for."""
 
 
 def driver_for(connection: LiveConnection) -> Driver:

@@ -263,7 +263,7 @@ def _received(record: Any, is_new: bool) -> Received:
 
 @asynccontextmanager
 async def consume(
-    connection: LiveConnection, name: str, group: str, bookmark: Bookmark, ordered: bool
+    connection: LiveConnection, name: str, group: str, bookmark: Bookmark, ordered: bool, ahead: int
 ) -> AsyncIterator[_Consumer]:
     if not _TOPIC.fullmatch(name):
         raise Invalid(f"{name!r} is not a valid topic name")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
 from controller.api.base import seconds
+from controller.api.call_timer import loop_time
 from controller.api.connection import ConnectionSpec
 from controller.api.problems import Waiting
 
@@ -14,10 +15,6 @@ LONGEST_PAUSE = 900.0
 _BUSY_RETRY = 1.0
 _LONGEST_SPREAD = 60.0
 _SHARE_RECHECK = 0.05
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()
 
 
 class Share(NamedTuple):
@@ -77,7 +74,7 @@ class Limiter:
     def is_free(self) -> bool:
         if self._queue or self._held >= self._max_concurrent:
             return False
-        return self._opens_at() <= (now := _now()) and self._is_within_share(now, more_slots=1)
+        return self._opens_at() <= (now := loop_time()) and self._is_within_share(now, more_slots=1)
 
     @property
     def is_busy(self) -> bool:
@@ -85,7 +82,7 @@ class Limiter:
 
     @property
     def paused_for(self) -> float:
-        return max(0, self._paused_until - _now())
+        return max(0, self._paused_until - loop_time())
 
     def allow(self, share: Share) -> None:
         self.share = share
@@ -96,7 +93,7 @@ class Limiter:
         wanted = max(self._most_held, self._held + len(self._queue))
         needs = {"slots": Need(self._max_concurrent, self._held, wanted, spare=max(1, wanted))}
         if self._requests:
-            used, coming = self._recent_starts(_now()), len(self._queue) + self._wanting_turns
+            used, coming = self._recent_starts(loop_time()), len(self._queue) + self._wanting_turns
             spare = max(self._most_held, int(self._requests / self._period / 4))
             needs["starts"] = Need(self._requests, used, used + coming, spare, self._period)
         self._most_held = self._held
@@ -119,11 +116,11 @@ class Limiter:
     def is_at_rest(self) -> bool:
         """Whether a new Limiter would behave the same."""
         counted_until = self._starts[-1] + self._period if self._starts else float("-inf")
-        return not self._held and not self._queue and max(self._paused_until, counted_until) <= _now()
+        return not self._held and not self._queue and max(self._paused_until, counted_until) <= loop_time()
 
     def pause(self, duration: float) -> None:
         if duration > 0:
-            self._paused_until = max(self._paused_until, _now() + min(duration, LONGEST_PAUSE))
+            self._paused_until = max(self._paused_until, loop_time() + min(duration, LONGEST_PAUSE))
 
     async def acquire(self, patience: float, keeper: Hashable = None) -> None:
         """One who has kept a slot gives it back, and goes first."""
@@ -131,9 +128,9 @@ class Limiter:
             self._keepers.remove(keeper)
             self._held -= 1
         if self.is_free:
-            self._take(_now())
+            self._take(loop_time())
             return
-        if patience <= 0 or self._opens_at() > _now() + patience:
+        if patience <= 0 or self._opens_at() > loop_time() + patience:
             self._serve()
             raise self._turn_away()
         loop = asyncio.get_running_loop()
@@ -156,7 +153,7 @@ class Limiter:
 
     async def another_turn(self, patience: float) -> bool:
         """For a further call in a slot that is held. False, with nothing counted, if the wait is too long."""
-        now = _now()
+        now = loop_time()
         latest = now + patience
         while (opens_at := self._opens_at()) > now or not self._is_within_share(now, more_slots=0):
             if opens_at <= now and self._ask_for_more:
@@ -169,7 +166,7 @@ class Limiter:
                 await asyncio.sleep(opens_at - now)
             finally:
                 self._wanting_turns -= 1
-            now = max(_now(), opens_at)
+            now = max(loop_time(), opens_at)
         self._count(now)
         return True
 
@@ -214,7 +211,7 @@ class Limiter:
             self._timer = None
         while self._queue and self._held < self._max_concurrent:
             # A timer may fire a clock tick early.
-            now, opens_at = max(_now(), due), self._opens_at()
+            now, opens_at = max(loop_time(), due), self._opens_at()
             if opens_at > now:
                 self._timer = asyncio.get_running_loop().call_at(opens_at, self._serve, opens_at)
                 return
@@ -227,7 +224,7 @@ class Limiter:
                 turn.set_result(True)
 
     def _turn_away(self) -> Waiting:
-        now, opens_at = _now(), self._opens_at()
+        now, opens_at = loop_time(), self._opens_at()
         if self._paused_until > now:
             reason = "its target asked for a pause"
         elif opens_at > now:

@@ -182,7 +182,7 @@ def _received(message: JsonObject, is_ordered: bool) -> Received:
 
 @asynccontextmanager
 async def consume(
-    connection: LiveConnection, name: str, group: str, bookmark: Bookmark, ordered: bool
+    connection: LiveConnection, name: str, group: str, bookmark: Bookmark, ordered: bool, ahead: int
 ) -> AsyncIterator[_Consumer]:
     try:
         async with _Client(connection) as client:

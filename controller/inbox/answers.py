@@ -13,8 +13,9 @@ from controller.api.object_view import ObjectView
 from controller.api.problems import BackendError, Invalid, Stale
 from controller.backends.postgresql.rows import Row
 from controller.backends.postgresql.store import Store
-from controller.cluster.client import MERGE_PATCH, OPERATOR, path_of
+from controller.cluster.client import path_of
 from controller.cluster.listing import name_of
+from controller.cluster.objects import annotate
 from controller.inbox.delivery import DEAD_LETTER_LABEL, REPLAYED, Delivery, name_prefix, operation_name
 from controller.inbox.lookup import belongs
 from controller.inbox.questions import QUESTION_PREFIX, Answer, Found, Question
@@ -44,8 +45,7 @@ async def answer_questions(store: Store, inbox: JsonObject) -> None:
             )
             break  # the write brings the next one up
     if answers:
-        path, patch = path_of("Inbox", *name_of(inbox)), {"metadata": {"annotations": answers}}
-        await store.for_objects.cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)
+        await annotate(store.for_objects.cluster, path_of("Inbox", *name_of(inbox)), answers)
 
 
 async def _answer(store: Store, inbox: JsonObject, question: Question) -> Answer:

@@ -9,11 +9,11 @@ from pydantic import ConfigDict, ValidationError
 from controller.api.base import Json, Stored
 from controller.api.canonical import canonical
 from controller.api.limits import KIB
-from controller.api.names import GROUP
+from controller.api.names import DEAD_LETTER, GROUP
 
 # Labels on an Operation, for selecting.
 INBOX_LABEL = f"{GROUP}/inbox"
-DEAD_LETTER_LABEL = f"{GROUP}/dead-letter"
+DEAD_LETTER_LABEL = DEAD_LETTER
 ALIAS_LABEL = f"{GROUP}/delivery-id"
 # On an unreadable dead letter that was read again: what became of its message.
 REPLAYED = f"{GROUP}/replayed"

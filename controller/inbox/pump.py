@@ -55,7 +55,7 @@ class Feed:
 
     name: str
     healthy: Health
-    open: Callable[[KeptBookmark], AbstractAsyncContextManager[Consumer]]
+    open: Callable[[KeptBookmark, int], AbstractAsyncContextManager[Consumer]]
     connection: str | None = None
 
 
@@ -63,14 +63,14 @@ def feed_through(connection: LiveConnection, inbox: Inbox) -> Feed:
     spec = open_spec(inbox)
     queue, outbox = spec.source.queue, spec.source.outbox
 
-    def open_source(bookmark: KeptBookmark) -> AbstractAsyncContextManager[Consumer]:
+    def open_source(bookmark: KeptBookmark, at_once: int) -> AbstractAsyncContextManager[Consumer]:
         if outbox:
             from controller.inbox.outbox import open_outbox
 
             return open_outbox(connection, outbox, bookmark)
         assert queue
         group = queue.group or f"fixpoint.{inbox.namespace}.{inbox.name}"
-        return driver_for(connection).consume(connection, queue.name, group, bookmark, spec.ordered)
+        return driver_for(connection).consume(connection, queue.name, group, bookmark, spec.ordered, at_once)
 
     name = queue.name if queue else spec.source.chosen()[1].table
     healthy = Health("Ready", "Consuming", f"reading {name} through Connection {connection.name}")
@@ -92,7 +92,7 @@ class Pump:
                 keys = await self._intake.keys(self._inbox())
                 bookmark = keys.bookmark()
                 await bookmark.load()
-                async with feed.open(bookmark) as consumer:
+                async with feed.open(bookmark, keys.created_at_once) as consumer:
                     if not self._inbox().is_open:
                         return
                     await keys.take_over()

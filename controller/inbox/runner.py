@@ -243,7 +243,9 @@ class Runner:
         feed = Feed(
             "the schedule",
             Health("Ready", "Scheduled", f"running at {source.cron} in {source.time_zone}"),
-            partial(open_schedule, source, lambda: self._body, self._services.clock, show),
+            lambda bookmark, _: open_schedule(
+                source, lambda: self._body, self._services.clock, show, bookmark
+            ),
         )
         return {(source.model_dump_json(), inbox.uid, inbox.is_open): partial(self._pump, feed, resolver)}
 

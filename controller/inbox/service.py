@@ -73,6 +73,11 @@ class InboxService:
         self._is_leading = False
         self.deliveries = self._intake.deliveries
 
+    @property
+    def lacks_store(self) -> bool:
+        inboxes = (runner.inbox for runner, _ in self._runners.values())
+        return self._stored is None and any(inbox and inbox.is_marked for inbox in inboxes)
+
     async def start(self) -> None:
         if self._listener:
             self._server = await serve(self._listener, self._endpoint)

@@ -8,7 +8,6 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from enum import Enum, auto
 from typing import NoReturn
 
@@ -21,6 +20,7 @@ from controller.backends.postgresql.inboxes import TRUSTED_SECONDS, Checked, Tal
 from controller.backends.postgresql.store import Store
 from controller.backends.postgresql.witness import ensure_witness
 from controller.cluster.listing import Name, name_of
+from controller.cluster.tasks import set_within
 from controller.inbox.definition import Inbox
 from controller.inbox.delivery import inbox_label
 from controller.inbox.status import Counts, Health
@@ -55,8 +55,9 @@ def _standing(mark: JsonObject | None, checked: Checked) -> Standing:
     return Standing.BEHIND if checked.is_behind else Standing.OURS if checked.is_ours else Standing.ROWS
 
 
-def _key_of(inbox: Inbox) -> Name:
-    return inbox.namespace, inbox.label
+def _key_of(inbox: Name) -> Name:
+    """The store knows an Inbox by the label of its Operations."""
+    return inbox[0], inbox_label(inbox[1])
 
 
 class StoredInboxes:
@@ -76,15 +77,14 @@ class StoredInboxes:
         self._last_position = 0
 
     def notice(self, body: JsonObject) -> None:
-        namespace, name = name_of(body)
-        key, mark = (namespace, inbox_label(name)), ObjectView(body).status.get("store")
+        key, mark = _key_of(name_of(body)), ObjectView(body).status.get("store")
         if key not in self._marks or (mark is None) != (self._marks[key] is None):
             self._is_due.set()
         self._marks[key] = mark
 
     def forget(self, name: Name) -> None:
         for index in (self._marks, self._checked, self._tallied):
-            index.pop((name[0], inbox_label(name[1])), None)
+            index.pop(_key_of(name), None)
         self.tallies.pop(name, None)
 
     @property
@@ -97,7 +97,7 @@ class StoredInboxes:
         return any(standing is Standing.BEHIND for standing, _ in self._checked.values())
 
     def standing(self, name: Name) -> Standing:
-        checked = self._checked.get((name[0], inbox_label(name[1])))
+        checked = self._checked.get(_key_of(name))
         return (
             checked[0]
             if checked and time.monotonic() < self._checked_at + TRUSTED_SECONDS
@@ -130,15 +130,11 @@ class StoredInboxes:
             except BackendError:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_CHECK_SECONDS):
-                    await self._is_due.wait()
+            await set_within(self._is_due, _CHECK_SECONDS)
 
     async def next_check(self) -> None:
         """Or the time by which there should have been one."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CHECK_SECONDS * 1.5):
-                await self._has_checked.wait()
+        await set_within(self._has_checked, _CHECK_SECONDS * 1.5)
 
     async def has_rows(self, inbox: Inbox) -> bool:
         """False if it makes Operations. Raises Waiting if it can do neither."""
@@ -176,7 +172,7 @@ class StoredInboxes:
         return StoreMark(id=self._database.id)
 
     async def counts(self, inbox: Inbox) -> Counts:
-        name, key = (inbox.namespace, inbox.name), _key_of(inbox)
+        key = _key_of(name := (inbox.namespace, inbox.name))
         mark, (_, revision) = self._marks.get(key), self._checked.get(key, (None, 0))
         tally = self.tallies.get(name)
         if tally is None or tally.pending or self._tallied.get(key) != revision:

@@ -32,7 +32,6 @@ from controller.engine.events import (
 from controller.engine.machine import advance
 from controller.engine.outcomes import Accepted, Done, Finding, Outcome
 from controller.reconcile.caller import NEVER_SENT, Caller, PreparedCall, bounded
-from controller.reconcile.caller import Interrupted as Interrupted
 from controller.reconcile.outputs import store_unstored
 from controller.reconcile.reports import Report, of_run
 from controller.state.outcomes import Answer

@@ -16,7 +16,8 @@ from controller.engine.journal import Journal
 from controller.engine.resolutions import forget_if_asked
 from controller.ports import wherever_kept
 from controller.reconcile import lending
-from controller.reconcile.calls import Interrupted, Sender
+from controller.reconcile.caller import Interrupted
+from controller.reconcile.calls import Sender
 from controller.reconcile.context import PassContext
 from controller.reconcile.one_pass import STALL_RECHECK_SECONDS, run_pass
 from controller.reconcile.outputs import store_unstored
@@ -52,6 +53,10 @@ class Reconciler:
 
     def has_unrecorded_outcomes(self, owner: Owner | None = None) -> bool:
         return any(self._outcomes.values()) if owner is None else bool(self._outcomes.get(owner))
+
+    def must_finish(self, key: object) -> bool:
+        """Whether a key of the work queue is to be run even by an operator that takes on nothing new."""
+        return isinstance(key, Owner) and self.has_unrecorded_outcomes(key)
 
     async def reconcile(self, owner: Owner, hint: WatchHint | None = None) -> float | None:
         """Seconds until the owner needs another pass; None if only a change calls for one."""

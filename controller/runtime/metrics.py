@@ -67,6 +67,12 @@ class Metrics(Observer):
         )
 
 
+def store_up(is_up: bool) -> Metric:
+    return GaugeMetricFamily(
+        "fixpoint_store_up", "1 while the store answers, and has every Inbox's keys.", is_up
+    )
+
+
 @dataclass(eq=False)
 class Readings(Collector):
     """Read from the operator's state at each scrape."""
@@ -75,9 +81,12 @@ class Readings(Collector):
     phases: Callable[[], Mapping[tuple[OwnerKind, str, str], int]]
     is_leading: Callable[[], bool]
     deliveries: Callable[[], Mapping[tuple[str, str, str], int]]
+    lacks_store: Callable[[], bool]
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("fixpoint_leader", "1 on the replica that runs passes.", self.is_leading())
+        if self.lacks_store():
+            yield store_up(False)
         yield GaugeMetricFamily("fixpoint_reconciles_running", "Passes now running.", self.queue.running)
         depth = GaugeMetricFamily("fixpoint_queue_depth", "Passes due but not started.", labels=["priority"])
         for priority in Priority:

@@ -40,7 +40,7 @@ from controller.runtime.kopf_operator import KopfOperator
 from controller.runtime.logs import report_loop_error
 from controller.runtime.metrics import Metrics, Readings
 from controller.runtime.settings import CannotStart, Settings
-from controller.runtime.store import StoreReadings, StoreRuntime, wait_for_store
+from controller.runtime.store import StoreReadings, StoreRuntime, until_answered
 from controller.runtime.triggers import Triggers
 from controller.runtime.watches import Watches
 from controller.runtime.work_queue import Key, Priority, WorkQueue
@@ -135,7 +135,13 @@ class Operator:
             self._store.inboxes if self._store else None,
         )
         self._metrics.registry.register(
-            Readings(self._queue, self._triggers.phases, self._is_leading, lambda: self._inbox.deliveries)
+            Readings(
+                self._queue,
+                self._triggers.phases,
+                self._is_leading,
+                lambda: self._inbox.deliveries,
+                lambda: self._inbox.lacks_store,
+            )
         )
 
     async def run(self) -> None:
@@ -143,7 +149,7 @@ class Operator:
         application = health_application(self._unhealthy, self._unready, self._metrics)
         async with serving(application, self._settings.health_address, "--health-address"):
             gc.freeze()  # modules and classes need never be scanned again
-            gc.set_threshold(10_000)  # most objects are gone by the end of their pass
+            gc.set_threshold(50_000)  # more than a full load of passes holds, which needs no collector
             workers = self._spawn(self._workers.run(), "the work queue")
             serve = self._spawn(self._serve(), "the operator")
             await self._stopping.wait()
@@ -168,7 +174,7 @@ class Operator:
     async def _serve(self) -> None:
         await _wait_for_crds(self._cluster)
         if self._store:
-            await wait_for_store(self._store.store.database)
+            await until_answered(self._store.store.database.read_clock)
             self._spawn(self._store.rows.run(), "the rows")
         try:
             await self._inbox.start()
@@ -261,7 +267,7 @@ class Operator:
             return await self._reconciler.tend(*key)
 
     def _must_finish(self, key: Key) -> bool:
-        return isinstance(key, Owner) and self._reconciler.has_unrecorded_outcomes(key)
+        return self._reconciler.must_finish(key)
 
     def _is_busy(self) -> bool:
         running = self._queue.running + (self._store.rows.running if self._store else 0)

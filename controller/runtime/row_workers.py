@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import Context
 from typing import NoReturn
 
@@ -21,16 +21,18 @@ from controller.backends.postgresql.records import CLAIM_SECONDS
 from controller.backends.postgresql.rows import Row
 from controller.backends.postgresql.store import Store
 from controller.cluster.backoff import backoff
-from controller.cluster.tasks import cancel_and_wait
+from controller.cluster.tasks import cancel_and_wait, set_within
 from controller.reconcile.reconciler import Reconciler, WatchHint
 from controller.runtime.work_queue import Limits
 from controller.runtime.workers import FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS, report_failure
 
 POLL_SECONDS = 0.25
+RENEW_SECONDS = CLAIM_SECONDS / 5
 SWEEP_SECONDS = 5.0
 _SOONEST_POLL_SECONDS = 0.01
 # Passes share one read of a Connection, Secret or Template for this long.
 _READ_SECONDS = 1.0
+_LONGEST_RETRY_SECONDS = 2.0
 _MOST_FAILURES = 3  # before a row is let go, for another replica to try
 
 
@@ -72,6 +74,8 @@ class RowWorkers:
             yield granted
         finally:
             self._count_down(self._busy, namespace, granted)
+            if granted < wanted:
+                self._has_room.set()  # there may be by now
 
     @staticmethod
     def _count_down(counts: Counter[str], namespace: str, by: int) -> None:
@@ -118,16 +122,14 @@ class RowWorkers:
             most = quota(limits.total, self._busy.total(), self._from_backlog.total())
             for row in await self._records.claim(most, limits.per_namespace, quotas):
                 self.start(row, is_from_backlog=True)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(POLL_SECONDS):
-                await self._has_room.wait()
+        await set_within(self._has_room, POLL_SECONDS)
         return _SOONEST_POLL_SECONDS
 
     async def _renew(self) -> float:
         soon = self._records.database.clock() + CLAIM_SECONDS * 0.7
         if ending := [key for key, claim in self._claims.held.items() if (claim.row.due_at or soon) < soon]:
             await self._records.renew(ending)
-        return CLAIM_SECONDS / 5
+        return RENEW_SECONDS
 
     async def _sweep(self) -> float:
         await self._records.database.read_clock()
@@ -167,7 +169,7 @@ class RowWorkers:
             if self._reconciler.has_unrecorded_outcomes(owner) or (
                 result != "ok" and failures < _MOST_FAILURES
             ):
-                await asyncio.sleep(min(delay or FIRST_BACKOFF_SECONDS, CLAIM_SECONDS / 5))
+                await asyncio.sleep(min(delay or FIRST_BACKOFF_SECONDS, _LONGEST_RETRY_SECONDS))
             elif await self._let_go(key, delay if result == "ok" else CLAIM_SECONDS):
                 return
 

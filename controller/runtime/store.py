@@ -1,7 +1,7 @@
 """What an operator does besides, when it has a store."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,7 +11,6 @@ from prometheus_client.registry import Collector
 from controller.api.base import JsonObject
 from controller.api.names import Owner
 from controller.api.problems import BackendError
-from controller.backends.postgresql.database import Database
 from controller.backends.postgresql.inboxes import give_up_inboxes
 from controller.backends.postgresql.store import Store
 from controller.cluster.subscriptions import EventType
@@ -19,6 +18,7 @@ from controller.cluster.tasks import cancel_and_wait
 from controller.inbox.moving_in import MovingIn
 from controller.inbox.showing import Showing
 from controller.inbox.stored import StoredInboxes
+from controller.runtime.metrics import store_up
 from controller.runtime.row_workers import RowWorkers
 from controller.runtime.work_queue import Limits
 
@@ -35,10 +35,10 @@ _INBOX_GAUGES = {
 }
 
 
-async def wait_for_store(database: Database) -> None:
+async def until_answered(ask: Callable[[], Awaitable[None]]) -> None:
     while True:
         with suppress(BackendError):  # the database logs why
-            await database.read_clock()
+            await ask()
             return
         await asyncio.sleep(_RETRY_SECONDS)
 
@@ -59,11 +59,7 @@ class StoreRuntime:
 
     async def begin_term(self) -> None:
         """Before the leader's watches start."""
-        while True:
-            with suppress(BackendError):
-                await self.store.tell_leader_of_holders()
-                break
-            await asyncio.sleep(_RETRY_SECONDS)
+        await until_answered(self.store.tell_leader_of_holders)
         moving_in = MovingIn(self.store)
         self._term = moving_in, Showing(self.store, moving_in, self._wake)
 
@@ -103,10 +99,7 @@ class StoreReadings(Collector):
 
     def collect(self) -> Iterator[Metric]:
         inboxes = self.runtime.inboxes
-        is_up = self.runtime.store.database.problem is None and not inboxes.is_any_behind
-        yield GaugeMetricFamily(
-            "fixpoint_store_up", "1 while the store answers, and has every Inbox's keys.", is_up
-        )
+        yield store_up(self.runtime.store.database.problem is None and not inboxes.is_any_behind)
         yield GaugeMetricFamily(
             "fixpoint_rows_running", "Deliveries now running here.", self.runtime.rows.running
         )

@@ -4,12 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from controller.api.names import Owner
 from controller.api.problems import BackendError
 from controller.cluster.backoff import backoff
 from controller.cluster.client import Rejected
+from controller.cluster.tasks import set_within
 from controller.runtime.damper import Damper
 from controller.runtime.metrics import Metrics
 from controller.runtime.work_queue import Key, Priority, Turn, WorkQueue
@@ -82,11 +82,9 @@ class Workers:
                     self._passes.add(task)
                     task.add_done_callback(self._passes.discard)
                 idle = self._queue.idle_seconds()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        _HEARTBEAT_SECONDS if idle is None else min(idle, _HEARTBEAT_SECONDS)
-                    ):
-                        await self._stirred.wait()
+                await set_within(
+                    self._stirred, _HEARTBEAT_SECONDS if idle is None else min(idle, _HEARTBEAT_SECONDS)
+                )
         finally:
             for task in self._passes:
                 task.cancel()

@@ -3,8 +3,7 @@
 import asyncio
 import json
 
-from controller.api.problems import Waiting
-from controller.cluster.client import ClusterError
+from controller.api.problems import BackendError, Waiting
 from controller.inbox.definition import read_inbox
 from controller.inbox.intake import Unfit
 from controller.inbox.message import Message
@@ -29,6 +28,8 @@ class LaneStory:
         world.apply(self._declare())
         reading = read_inbox(world.api.get("Inbox", "orders"), world.processes[0].services.templates)
         self._inbox = world.loop.run_until_complete(reading)
+        if world.store:
+            world.spawn(world.keep_marked(self._inbox))
         world.trace(type(self).__name__, self._inbox.declared, self.messages)
 
     def _declare(self):
@@ -82,11 +83,13 @@ class LaneStory:
             nonce=self.random.randbytes(8).hex(),
         )
         try:
+            if intake.stored and not await intake.stored.has_rows(self._inbox):
+                return False  # a source is not read before its keys have moved in
             if intake is not self._reader:
-                await intake.take_over(self._inbox)
+                await (await intake.keys(self._inbox)).take_over()
                 self._reader = intake
             admission = await intake.admit(self._inbox, message)
-        except (ClusterError, Waiting):
+        except (BackendError, Waiting):
             return False
         self.world.expect(not isinstance(admission, Unfit), f"a message is not refused: {admission}")
         return True
@@ -100,9 +103,7 @@ class LaneStory:
 
     def _reckon(self):
         world = self.world
-        phases = {
-            each["spec"]["inputs"]["ref"]: each["status"]["phase"] for each in world.api.all("Operation")
-        }
+        phases = {inputs["ref"]: phase for inputs, phase in world.operations()}
         has_ended = len(phases) == len(self.messages) and set(phases.values()) <= {"Succeeded", "Failed"}
         world.expect(has_ended, f"every lane drains: {phases}")
         for lane in "ab":

@@ -13,9 +13,11 @@ from types import SimpleNamespace
 from pydantic_core import to_json
 
 from controller.api.names import Owner
+from controller.api.problems import BackendError
 from controller.backends.kubernetes.services import ClusterServices
 from controller.backends.kubernetes.shared_reads import SHARED_KINDS
-from controller.cluster.client import Cluster, ClusterError, Rejected, Unreachable, path_of
+from controller.backends.postgresql.store import Store
+from controller.cluster.client import Cluster, Rejected, Unreachable, path_of
 from controller.cluster.clock import ServerClock
 from controller.connections.live import Environment, LiveConnection
 from controller.connections.network import NetworkPolicy
@@ -27,13 +29,13 @@ from controller.inbox.intake import Intake
 from controller.inbox.pending import PendingByInbox
 from controller.reconcile.reconciler import Reconciler
 from controller.runtime.dependants import Dependants
+from controller.runtime.store import StoreRuntime
 from controller.runtime.triggers import Triggers
 from controller.runtime.work_queue import Limits, Priority, WorkQueue
 from controller.runtime.workers import Workers
 from tests.simulation import billing
 from tests.simulation.api_server import NAMESPACE
-
-# Only plain paths are used, which need no CEL process, so one instance can serve every loop.
+from tests.simulation.store import SimulatedDatabase
 
 
 class InProcessCel:
@@ -45,7 +47,7 @@ class InProcessCel:
 
 _TEMPLATES = Templates(Evaluator(InProcessCel()))
 _ENVIRONMENT = Environment(NetworkPolicy())
-_WATCHED = ("Stack", "Operation", "Receipt", "Connection", "Secret", "ConfigMap", "Template")
+_WATCHED = ("Stack", "Operation", "Receipt", "Connection", "Secret", "ConfigMap", "Template", "Inbox")
 _NO_METRICS = SimpleNamespace(passed=lambda *_: None)
 
 
@@ -78,9 +80,14 @@ class Process(Cluster):
         workers = self._workers = Workers(queue, self._run_pass, self._must_finish, _NO_METRICS)
         dependants = Dependants(self, workers.wake_for_dependency)
         random = Random(world.random.getrandbits(32))
-        self.services = ClusterServices.on(
-            self, _TEMPLATES, self, dependants, clock=self._clock, random=random
+        database = SimulatedDatabase(self, own_skew) if world.uses_store else None
+        clock = database.clock if database else self._clock
+        self.services = ClusterServices.on(self, _TEMPLATES, self, dependants, clock=clock, random=random)
+        self.store = database and StoreRuntime(
+            Store(database, self.services), Limits(), self.wake, self._row_passed
         )
+        if self.store:
+            self.services = self.store.store.for_objects
         self._triggers = Triggers(workers, dependants, self.services)
         self._reconciler = Reconciler(self.services)
 
@@ -88,8 +95,32 @@ class Process(Cluster):
         dependants.open()
         workers.resume()
         self.spawn(workers.run())
+        self._is_watching = False
+        if self.store:
+            self.spawn(self._run_with_store())
+        else:
+            self._start_watching()
+
+    async def _run_with_store(self):
+        await self.store.begin_term()
+        self._start_watching()
+        for work in (self.store.lead(), self.store.rows.run(), self.store.inboxes.run()):
+            self.spawn(work)
+
+    def _row_passed(self, result, _):
+        self.world.count_pass()
+        self.world.expect(result != "crash" or self.is_dead, "no pass over a row crashes")
+
+    async def mark(self, inbox):
+        """As its Runner would."""
+        status = {"store": (await self.store.inboxes.first_mark(inbox)).wire()}
+        path = f"{path_of('Inbox', inbox.namespace, inbox.name)}/status"
+        await self.request(None, "PATCH", path, body={"status": status})
+
+    def _start_watching(self):
+        self._is_watching = True
         for kind in _WATCHED:
-            for body in world.api.all(kind):
+            for body in self.world.api.all(kind):
                 self._tell(kind, self._hear, "LISTED", body)
             self._tell(kind, self._hear_end_of_listing, kind)
 
@@ -101,7 +132,7 @@ class Process(Cluster):
 
     def notice(self, before, after):
         body = after or before
-        if body.get("kind") in _WATCHED:
+        if self._is_watching and body.get("kind") in _WATCHED:
             event_type = "MODIFIED" if before and after else "ADDED" if after else "DELETED"
             self._tell(body["kind"], self._hear, event_type, body)
 
@@ -128,6 +159,10 @@ class Process(Cluster):
         if INBOX_LABEL in metadata.get("labels", ()) and kind == "Operation":
             self._pending_by_inbox.seen(body, deleted=event_type == "DELETED")
         self._triggers.notice(kind, event_type, body)
+        if self.store:
+            self.store.notice(kind, event_type, body)
+        if self.store and kind == "Inbox":
+            self.store.inboxes.notice(body)
 
     def _hear_end_of_listing(self, kind):
         self._triggers.listed(kind, None, 0)
@@ -150,7 +185,7 @@ class Process(Cluster):
 
     @cached_property
     def intake(self):
-        return Intake(self.services, self._pending_by_inbox)
+        return Intake(self.services, self._pending_by_inbox, self.store and self.store.inboxes)
 
     async def _run_pass(self, key):
         self._own(asyncio.current_task())
@@ -159,14 +194,14 @@ class Process(Cluster):
             if isinstance(key, Owner):
                 return await self._reconciler.reconcile(key, self._triggers.take_hint(key))
             return await self._reconciler.tend(*key)
-        except ClusterError:
+        except BackendError:
             raise
         except Exception as error:
             self.world.fail(error)  # the workers would only log it
             raise
 
     def _must_finish(self, key):
-        return isinstance(key, Owner) and self._reconciler.has_unrecorded_outcomes(key)
+        return self._reconciler.must_finish(key)
 
     def _read_the_date(self, asked_at):
         self._clock.observe(math.floor(self.world.now + self._server_skew), self.world.loop.time() - asked_at)
@@ -190,6 +225,10 @@ class Process(Cluster):
         # The next request's delay mostly stands for a reply's too.
         if not self.is_dead and not (on_the_way_back and world.random.random() < 0.75):
             await asyncio.sleep(world.latency())
+        await self.wait_until_thawed()
+
+    async def wait_until_thawed(self):
+        world = self.world
         while world.now < self._frozen_until and not self.is_dead:
             await asyncio.sleep(self._frozen_until - world.now)
         if self.is_dead:

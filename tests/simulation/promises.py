@@ -22,6 +22,20 @@ class Promises:
         self._world = world
         self._manifest = manifest
         world.api.watchers.append(self._check_write)
+        if world.store:
+            world.store.watchers.append(self._check_row)
+
+    def _check_row(self, before, after):
+        self.was_ever_applied |= bool(after and after.operation)
+        if after is None and before.receipt and not self.has_expired:
+            self._check_expiry(before.as_kept().spec)
+        elif (
+            after
+            and after.receipt
+            and not after.is_unconfirmed
+            and after.receipt != (before and before.receipt)
+        ):
+            self.check_receipt(after.spec())
 
     def _check_write(self, before, after):
         kind = (after or before)["kind"]
@@ -32,7 +46,7 @@ class Promises:
             return
         elif kind == "Receipt" and after:
             self.check_receipt(after["spec"])
-        elif kind == "Receipt":
+        elif kind == "Receipt" and not self.has_expired:
             self._check_expiry(before["spec"])
 
     def _check_expiry(self, receipt):

@@ -4,8 +4,7 @@ import asyncio
 
 from controller.api.base import moment_of
 from controller.api.names import RECONCILE
-from controller.api.problems import Waiting
-from controller.cluster.client import ClusterError
+from controller.api.problems import BackendError, Waiting
 from controller.inbox.definition import read_inbox
 from controller.inbox.delivery import operation_name
 from controller.inbox.intake import New, Repeat
@@ -20,9 +19,11 @@ from tests.simulation.world import World
 from tests.testbed.manifests import operation, resource, stack
 
 
-def run_schedule(seed, verbose=False, story=None):
+def run_schedule(seed, verbose=False, story=None, store_url=None):
     """Raises BrokenPromise."""
-    with World(seed, operators=0, verbose=verbose, splits_receipts=seed % 4 == 0) as world:
+    with World(
+        seed, operators=0, verbose=verbose, splits_receipts=seed % 4 == 0, store_url=store_url
+    ) as world:
         stories = {
             OperationStory: 25,
             InboxStory: 10,
@@ -55,7 +56,7 @@ class OperationStory(Story):
         """A deleted namespace. Only a ledger protects from that, and only the first round."""
         first_round_only = all(record.round == 0 and not record.undo for record in self.records)
         undoes = any("undo" in step for step in self.manifest["spec"]["steps"])
-        if set(self.guards.values()) == {"Ledger"} and first_round_only and not undoes:
+        if set(self.guards.values()) == {"Ledger"} and first_round_only and not (undoes or self.world.store):
             self.promises.has_lost_receipt = True
             self.replace_cluster()
             self.apply()
@@ -85,6 +86,8 @@ class InboxStory(OperationStory):
             self.world.api.get("Inbox", "orders"), self.world.processes[0].services.templates
         )
         self._inbox = self.world.loop.run_until_complete(reading)
+        if self.world.store:
+            self.world.spawn(self.world.keep_marked(self._inbox))
         return resource("Operation", operation_name("orders", ("key", "k")), **spec)
 
     def acts(self):
@@ -118,7 +121,7 @@ class InboxStory(OperationStory):
             admission = await intake.admit(
                 self._inbox, Message(b"{}", id="k", identity=("key", "k"), nonce=nonce)
             )
-        except (ClusterError, Waiting):
+        except (BackendError, Waiting):
             return False
         self.world.trace("acknowledged", admission)
         self.world.expect(

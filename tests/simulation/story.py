@@ -2,6 +2,7 @@
 
 from controller.api.names import STARTED_AS
 from controller.api.receipt import Record
+from controller.backends.postgresql.witness import WITNESS_NAME
 from controller.engine import records
 from tests.simulation import steps
 from tests.simulation.promises import ITEMS, Promises, ref_of
@@ -47,7 +48,8 @@ class Story:
         return [Record.model_validate(record) for record in receipt["spec"]["records"]] if receipt else []
 
     def acts(self):
-        return [self.delete, self.apply, self.apply, self.outage, self.restore, self.resolve, self.resolve]
+        acts = [self.delete, self.apply, self.apply, self.outage, self.restore, self.resolve, self.resolve]
+        return [*acts, self.rebuild] if self.world.store else acts
 
     def run(self):
         world = self.world
@@ -72,13 +74,13 @@ class Story:
         self.world.delete(self.manifest)
 
     def outage(self):
-        what = self.random.choice(("api", "billing", "database"))
+        what = self.random.choice(("api", "billing", "database", "store")[: 4 if self.world.store else 3])
         self.world.down_until[what] = self.world.now + self.random.choice((3, 30, 150))
 
     def restore(self):
         """Onto a new cluster, with no uid or status, in either order."""
         world, backup = self.world, [self.owner, self.world.receipt(self.manifest)]
-        if None in backup or "deletionTimestamp" in backup[0]["metadata"]:
+        if None in backup or not backup[1]["metadata"] or "deletionTimestamp" in backup[0]["metadata"]:
             return
         self.replace_cluster()
         # An owner that no operator has seen yet cannot know that it has a past.
@@ -93,6 +95,20 @@ class Story:
             }
             world.apply({"kind": body["kind"], "metadata": kept, "spec": body["spec"]})
             world.run(self.random.choice((0.01, 3)))
+
+    def is_in_store(self):
+        """Or else the store has yet to learn of it, and it would be lost with the cluster."""
+        row = self.world.store.rows.get(owner_of(self.manifest).unlent)
+        return self.world.is_on_store and row and not row.is_unconfirmed and (row.receipt or row.operation)
+
+    def rebuild(self):
+        """A new cluster, with the same manifests and no backup."""
+        copy = self.world.api.get("Receipt", owner_of(self.manifest).receipt_name)
+        is_deleting = "deletionTimestamp" in (self.owner or {}).get("metadata", ())
+        if self.is_in_store() and (copy is None or "store" in copy["spec"]) and not is_deleting:
+            self.replace_cluster()
+            self.world.api.wipe("Receipt", WITNESS_NAME)
+            self.apply()
 
     def replace_cluster(self):
         self.world.kill_operators()

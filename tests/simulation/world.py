@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from random import Random
 
@@ -11,6 +11,7 @@ from pytest import MonkeyPatch
 
 from controller.actions.sql import once
 from controller.api.names import APPROVE, APPROVER, RESOLVE, Owner
+from controller.api.problems import BackendError, Waiting
 from controller.backends.kubernetes import receipts
 from controller.backends.kubernetes.pages import keyed
 from controller.cluster import backoff
@@ -22,6 +23,7 @@ from tests.simulation.billing import KEY_WINDOW, Billing
 from tests.simulation.effects import Effects
 from tests.simulation.process import Process
 from tests.simulation.steps import GUARDS
+from tests.simulation.store import SimulatedStore
 from tests.simulation.virtual_time import EPOCH, VirtualLoop
 from tests.testbed.manifests import connection
 
@@ -42,7 +44,9 @@ class BrokenPromise(AssertionError):
 
 
 class World:
-    def __init__(self, seed=0, operators=1, verbose=False, splits_receipts=False):
+    def __init__(self, seed=0, operators=1, verbose=False, splits_receipts=False, store_url=None):
+        self.store, self._store_url = None, store_url
+        self.uses_store = False  # for the operators that start from now on
         self.random = Random(seed)
         self.splits_receipts = splits_receipts  # into pages and archives, however small they are
         self.loop = VirtualLoop()
@@ -75,6 +79,14 @@ class World:
         if self.splits_receipts:
             patches.setattr(receipts, "FEWEST_IN_A_PAGE", 1)
             patches.setattr(once_verb, "FEWEST_TO_ARCHIVE", 1)
+        if self._store_url:
+            self.store = SimulatedStore(self, self._store_url, patches)
+            self._exits.callback(self.store.close)
+            self.uses_store = self.random.random() < 0.7
+            if not self.uses_store:
+                self.loop.call_later(
+                    self.random.choice((0.1, 0.5, 3, 30)) * self.random.random(), self._move_in
+                )
         self.loop.set_exception_handler(lambda loop, context: self._errors.append(context.get("exception")))
         self.api.watchers.append(self._tell_operators)
         self.apply(*CONNECTIONS.values())
@@ -160,6 +172,33 @@ class World:
         if not self._is_shut_down:
             self.processes.append(Process(self))
 
+    def _move_in(self):
+        """A rolling update to a store, in which the last replica without one may stay for a while."""
+        self.trace("move in")
+        self.uses_store = True
+        if old := [process for process in self.processes if not process.store]:
+            self.crash(old[-1], restart_after=0.5)
+            self.loop.call_later(self.random.choice((0.01, 1, 20)), self._move_in)
+
+    @property
+    def is_on_store(self):
+        return self.uses_store and all(process.store for process in self.processes)
+
+    async def keep_marked(self, inbox):
+        while "store" not in self.api.get("Inbox", inbox.name).get("status", ()):
+            if self.is_on_store and self.processes:
+                process = self.processes[0]
+                await asyncio.wait([process.spawn(_unless_held_up(process.mark(inbox)))])
+            await asyncio.sleep(self.random.uniform(0, 2))
+
+    def operations(self):
+        """The inputs and phase of each, whether it is an object or a row."""
+        found = [(each["spec"]["inputs"], each["status"]["phase"]) for each in self.api.all("Operation")]
+        for row in self.store.rows.values() if self.store else ():
+            if row.operation and not row.is_shown:
+                found.append((row.subject().spec["inputs"], (row.spec() or {}).get("end", {}).get("phase")))
+        return found
+
     def shut_down(self):
         """Also calls off the restarts of operators that crashed earlier."""
         self._is_shut_down = True
@@ -199,6 +238,9 @@ class World:
     def receipt(self, manifest):
         """With the records of its pages put back in."""
         owner = owner_of(manifest)
+        row = self.store and self.store.rows.get(owner.unlent)
+        if row and row.receipt and row.inbox and not self.api.get("Receipt", owner.receipt_name, owner.home):
+            return {"kind": "Receipt", "metadata": {}, "spec": row.as_kept().spec}
         body = self.api.get("Receipt", owner.receipt_name, owner.home)
         if body is None or "pages" not in body["spec"]:
             return body
@@ -239,6 +281,11 @@ class World:
         }
         self.trace("resolve", request)
         self.annotate(manifest, RESOLVE, json.dumps(request))
+
+
+async def _unless_held_up(work):
+    with suppress(BackendError, Waiting):
+        await work
 
 
 def namespace_of(manifest):

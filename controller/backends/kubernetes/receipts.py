@@ -74,10 +74,12 @@ def page_names(body: JsonObject) -> list[str]:
     return [page["name"] for page in body["spec"].get("pages", ())]
 
 
+def archives_in(spec: JsonObject) -> set[str]:
+    return {each["page"] for each in spec.get("archives", ())}
+
+
 def _referred_to(spec: JsonObject) -> set[str]:
-    return {page["name"] for page in spec.get("pages", ())} | {
-        each["page"] for each in spec.get("archives", ())
-    }
+    return {page["name"] for page in spec.get("pages", ())} | archives_in(spec)
 
 
 def receipt_from(body: JsonObject, found: Mapping[str, Records], owner: Owner | None = None) -> Receipt:

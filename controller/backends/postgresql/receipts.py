@@ -24,7 +24,7 @@ from controller.api.names import Owner
 from controller.api.problems import Invalid, Stale
 from controller.api.receipt import Record
 from controller.api.store_mark import StoreMark, mark_in, marked, unmarked, way_out
-from controller.backends.kubernetes.receipts import ClusterReceipts
+from controller.backends.kubernetes.receipts import ClusterReceipts, archives_in
 from controller.backends.postgresql.history import StoreHistory
 from controller.backends.postgresql.records import Records
 from controller.backends.postgresql.rows import Row, declared_in, with_receipt
@@ -42,10 +42,6 @@ class _Kept(NamedTuple):
 
 def is_imported(receipt: Receipt) -> bool:
     return receipt.token.row is not None
-
-
-def _archives_in(spec: JsonObject) -> set[str]:
-    return {each["page"] for each in spec.get("archives", ())}
 
 
 def _receipt(owner: Owner, spec: JsonObject, row: Row | None, copy: Receipt | None) -> Receipt:
@@ -128,7 +124,7 @@ class StoredReceipts:
         if copy.missing or self._awaits_answer(spec):
             return _receipt(owner, copy.spec, None, copy)
         await self._history.enter(owner.home)
-        pages = {name: await self._copies.recall(copy, name) for name in sorted(_archives_in(spec))}
+        pages = {name: await self._copies.recall(copy, name) for name in sorted(archives_in(spec))}
         columns = with_receipt(row, owner, spec, declared_in(row), self._database.clock())
         row = await self._records.write(
             row,
@@ -148,7 +144,7 @@ class StoredReceipts:
         return any(run.awaiting_answer and (run.deadline or 0) > self._database.clock() for run in runs)
 
     async def _copy_archives(self, receipt: Receipt) -> None:
-        for name in sorted(_archives_in(receipt.spec)):
+        for name in sorted(archives_in(receipt.spec)):
             if content := await self._records.page(receipt.owner, name):
                 with suppress(Stale, Rejected):
                     await self._copies.put_page(receipt.owner, name, json.loads(content))
@@ -207,7 +203,7 @@ class StoredReceipts:
         if row is None:
             copy = await self._copies.commit(copy, spec, needs)
             return _receipt(owner, copy.spec, None, copy)
-        dropped = dict.fromkeys(_archives_in(receipt.spec) - _archives_in(spec))
+        dropped = dict.fromkeys(archives_in(receipt.spec) - archives_in(spec))
         while True:
             columns = with_receipt(row, owner, spec, declared_in(row), self._database.clock())
             try:

@@ -14,6 +14,9 @@ from controller.ports import KeptElsewhere
 
 Columns = dict[str, Any]
 
+# The leader looks for an owner before it deletes its Receipt. The sweep is for those whose copies are lost.
+_LEFT_TO_THE_LEADER_SECONDS = 30 * 86400
+
 
 class Row(NamedTuple):
     namespace: str
@@ -98,11 +101,12 @@ def settled(row: Row, spec: JsonObject | None, declared: JsonObject | None, now:
     is_open = declared is not None and phase is None
     if is_open and row.opened_at is None:
         columns = {"status": None, "needs_person": False} | ({} if row.claimed_by else {"due_at": now})
+    expires_at = expiry_of(spec, gone_at) if gone_at and phase and "retention" in spec else None
     columns |= {
         "opened_at": (row.opened_at or now) if is_open else None,
         "is_failed": declared is not None and phase == Phase.FAILED,
         "gone_at": gone_at,
-        "expires_at": expiry_of(spec, gone_at) if gone_at and phase and "retention" in spec else None,
+        "expires_at": expires_at and expires_at + (0 if row.inbox else _LEFT_TO_THE_LEADER_SECONDS),
     }
     return {name: value for name, value in columns.items() if getattr(row, name) != value}
 

@@ -7,14 +7,13 @@ have left. A call then asks only its own replica. A share runs out unless it is 
 import asyncio
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from contextvars import Context
 from typing import NamedTuple
 
 from controller.api.problems import BackendError, Stale
 from controller.backends.postgresql.database import Database
 from controller.backends.postgresql.notes import Note
-from controller.cluster.tasks import cancel_and_wait
+from controller.cluster.tasks import cancel_and_wait, set_within
 from controller.connections.limiter import Limiter, Need, Share
 
 _USED_SECONDS = 3.0  # a share is used for this long after it was written
@@ -68,9 +67,7 @@ class _Sharer:
             except BackendError:
                 await asyncio.sleep(_LOOK_SECONDS)
             await asyncio.sleep(_SOONEST_SECONDS)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS if self._limiter.is_busy else _RENEW_SECONDS / 2):
-                    await self.is_short.wait()
+            await set_within(self.is_short, _LOOK_SECONDS if self._limiter.is_busy else _RENEW_SECONDS / 2)
         self._limiter.allow(Share())
 
     async def _agree(self) -> bool:

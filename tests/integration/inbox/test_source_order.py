@@ -26,7 +26,7 @@ async def reading(queue):
         "shop", "broker", ConnectionSpec.model_validate(queue.settings), Environment(NetworkPolicy())
     )
     async with driver_for(connection).consume(
-        connection, queue.name, queue.name, InMemory(), True
+        connection, queue.name, queue.name, InMemory(), True, 100
     ) as consumer:
         yield consumer
 

@@ -34,7 +34,7 @@ BY_ACCOUNT = {"orderKey": "${message.body.account}"}
 
 def refuse(billing, ref, times=1):
     billing.fault(
-        "POST /charges", lambda _: Reply(422, {}), times=times, when=lambda sent: sent.body["ref"] == ref
+        "POST /charges", lambda _: Reply(422, {}), times=times, when=lambda sent: sent.data["ref"] == ref
     )
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -126,7 +125,10 @@ def test_a_daily_0230_in_berlin_runs_365_times_in_a_year(monkeypatch):
         scene.apply("30 2 * * *", {"timeZone": "Europe/Berlin"})
         body = scene.server.get("Inbox", "job")
         inbox = await read_inbox(body, Templates())
-        opener = partial(open_schedule, inbox.source.schedule, lambda: body, scene.clock, lambda _: None)
+
+        def opener(bookmark, _):
+            return open_schedule(inbox.source.schedule, lambda: body, scene.clock, lambda _: None, bookmark)
+
         pump = Pump(scene.intake(), lambda: inbox, lambda _: None)
         await asyncio.wait([asyncio.create_task(pump.run(Feed("", None, opener)))], timeout=365 * 86400)
         assert len(scene.times) == len({time[:10] for time in scene.times}) == 365

@@ -88,10 +88,10 @@ def test_an_owner_run_anew_gets_the_stored_keys_and_fingerprints(world):
 
 def test_a_receipt_from_a_later_release_is_left_alone(world):
     receipt = STORED["Operation"]["receipt"]
-    world.apply(receipt | {"spec": receipt["spec"] | {"format": 3}}, order := STORED["Operation"]["owner"])
+    world.apply(receipt | {"spec": receipt["spec"] | {"format": 4}}, order := STORED["Operation"]["owner"])
     world.run(600)
     assert "cannot be read by this release" in world.status(order)["message"]
-    assert (world.receipt(order)["spec"]["format"], world.billing.requests) == (3, [])
+    assert (world.receipt(order)["spec"]["format"], world.billing.requests) == (4, [])
 
 
 def test_claims_creations_and_marks_are_derived_as_they_were_stored(world):
