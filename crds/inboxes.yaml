@@ -2671,8 +2671,7 @@ spec:
                     description: 'How far it had got. Default: 0.'
                     type: integer
                   isWaived:
-                    description: 'Whether a person has said that this Receipt is to count if the store has less.
-                      Default: false.'
+                    description: 'Whether a person has said to go on even if the store has less. Default: false.'
                     type: boolean
               message:
                 description: What the source is doing, or what is wrong and what to type next.

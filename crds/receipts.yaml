@@ -102,8 +102,7 @@ spec:
                     description: 'How far it had got. Default: 0.'
                     type: integer
                   isWaived:
-                    description: 'Whether a person has said that this Receipt is to count if the store has less.
-                      Default: false.'
+                    description: 'Whether a person has said to go on even if the store has less. Default: false.'
                     type: boolean
               startedAt:
                 description: When the owner was first created.

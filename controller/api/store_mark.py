@@ -14,12 +14,16 @@ class StoreMark(Stored):
     revision: int = 0
     """How far it had got."""
     is_waived: bool = False
-    """Whether a person has said that this Receipt is to count if the store has less."""
+    """Whether a person has said to go on even if the store has less."""
 
 
 def mark_in(holder: JsonObject) -> StoreMark | None:
     """For the spec of a Receipt, or the status of an Inbox."""
     return StoreMark.model_validate(holder["store"], extra="ignore") if "store" in holder else None
+
+
+def is_binding(mark: StoreMark | None) -> bool:
+    return mark is not None and not mark.is_waived
 
 
 def marked(spec: JsonObject, mark: StoreMark) -> JsonObject:

@@ -4,8 +4,7 @@ import sys
 
 import click
 
-from controller.api.object_view import ObjectView
-from controller.api.store_mark import mark_in
+from controller.api.store_mark import is_binding, mark_in
 from controller.cli.options import NamespaceType, context_option
 from controller.cli.session import in_cluster
 from controller.cli.terminal import say
@@ -30,16 +29,17 @@ def accept_store(namespace: str | None, context: str | None, yes: bool) -> None:
 
 
 async def _waive_marks(cluster: Cluster, namespace: str | None) -> None:
+    async def waive(path: str, holder: str) -> None:
+        patch = {holder: {"store": {"isWaived": True}}}
+        await cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)
+
     receipts = inboxes = 0
     async for body in each_in(cluster, path_of("Receipt", namespace)):
-        if (mark := mark_in(body["spec"])) and not (mark.is_waived or body["spec"].get("isPage")):
-            path, patch = path_of("Receipt", *name_of(body)), {"spec": {"store": {"isWaived": True}}}
-            await cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)
+        if is_binding(mark_in(body["spec"])) and not body["spec"].get("isPage"):
+            await waive(path_of("Receipt", *name_of(body)), "spec")
             receipts += 1
     # After the Receipts, so that an Inbox is marked again only once their keys have moved in.
     async for body in each_in(cluster, path_of("Inbox", namespace)):
-        if mark_in(ObjectView(body).status):
-            path, unmarking = f"{path_of('Inbox', *name_of(body))}/status", {"status": {"store": None}}
-            await cluster.request(OPERATOR, "PATCH", path, body=unmarking, content_type=MERGE_PATCH)
-            inboxes += 1
+        await waive(f"{path_of('Inbox', *name_of(body))}/status", "status")
+        inboxes += 1
     say(f"Nothing waits for a missing store any more. Receipts changed: {receipts:,}. Inboxes: {inboxes:,}.")

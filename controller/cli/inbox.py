@@ -15,7 +15,7 @@ from controller.api.names import lender_in
 from controller.api.object_view import ObjectView
 from controller.api.problems import Invalid
 from controller.api.secret import check_name
-from controller.api.store_mark import mark_in
+from controller.api.store_mark import is_binding, mark_in
 from controller.backends.kubernetes.receipts import ClusterReceipts
 from controller.cli.asking import ask_operator
 from controller.cli.describe import render_outputs
@@ -102,7 +102,7 @@ async def _report(
         declared = body["spec"] if body else {}  # its keys outlive it
         key, receipts = read_key(declared, typed, source), ClusterReceipts(cluster, secrets.token_hex)
         lookup = Lookup(cluster, receipts, namespace, name, lender_in(declared, namespace))
-        if body and mark_in(ObjectView(body).status):
+        if body and is_binding(mark_in(ObjectView(body).status)):
             question = Question(key=key.text, source=source, show=show)
             found, messages = Findings(), await ask_operator(cluster, body, question)
         else:

@@ -1,10 +1,12 @@
-"""Ending tasks for certain, and waits that have a limit."""
+"""What long-running tasks need: to end for certain, to wait with a limit, and to outlive a failure."""
 
 import asyncio
 import logging
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
+
+from controller.api.problems import BackendError, Stale, Waiting
 
 log = logging.getLogger(__name__)
 
@@ -28,3 +30,17 @@ async def set_within(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
+
+
+@contextmanager
+def surviving(what: str, owner: object = None) -> Iterator[None]:
+    """For one piece of a loop's work. What is wrong with one tenant's object must not end the loop."""
+    extra = {"owner": str(owner)} if owner else None
+    try:
+        yield
+    except Stale:
+        pass
+    except (BackendError, Waiting) as error:
+        log.info("%s has to wait: %s", what, error, extra=extra)
+    except Exception:
+        log.exception("%s crashed", what, extra=extra)

@@ -73,14 +73,16 @@ async def _rows_of(store: Store, namespace: str, inbox: str, key: TypedKey) -> l
     rows = await store.records.read_all([Owner("Operation", namespace, name) for name in names])
     own = [row for row in rows if entry_in(row)]
     # As it stands in a Delivery, which is itself text in a document.
-    shown = json.dumps(canonical({"key": key.text})[1:-2])[1:-1]
+    shown = json.dumps(canonical({"key": key.text})[1 : -2 if key.needs_search else -1])[1:-1]
     others = []
-    for row in await store.records.mentioning(namespace, name_prefix(inbox), [shown, *names], bool(own)):
+    async for row in store.records.mentioning(namespace, name_prefix(inbox), [shown, *names], bool(own)):
         subject = row.subject()
         annotation = delivery_annotation(subject.body) if subject else (row.spec() or {}).get("delivery")
         is_dead_letter = subject is not None and DEAD_LETTER_LABEL in subject.metadata["labels"]
         if row.name not in names and belongs(annotation, inbox, key, names, is_dead_letter and not own):
             others.append(row)
+        if len(others) >= _MOST_FOUND:
+            break
     return own + others
 
 

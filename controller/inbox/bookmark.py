@@ -13,7 +13,7 @@ from controller.api.canonical import canonical
 from controller.api.names import API_VERSION, GROUP
 from controller.api.problems import Stale
 from controller.backends.postgresql.database import Database
-from controller.backends.postgresql.notes import Note
+from controller.backends.postgresql.notes import Note, NoteKey, Notes
 from controller.backends.postgresql.witness import ensure_witness
 from controller.cluster.client import MERGE_PATCH, OPERATOR, Cluster, Rejected, path_of
 from controller.connections.brokers import Bookmark, BrokerError
@@ -93,7 +93,7 @@ class StoredBookmark:
         self.is_left_over = False
         self._cluster = cluster
         self._inbox = inbox
-        self._note = Note(database, inbox.namespace, "Inbox", inbox.name)
+        self._note = Note(Notes(database), NoteKey(inbox.namespace, "Inbox", inbox.name))
         self._whose: JsonObject = {}
 
     async def load(self) -> None:

@@ -15,6 +15,7 @@ from controller.api.object_view import ObjectView
 from controller.api.owners import OperationSpec
 from controller.api.problems import Invalid, Waiting, at, parse
 from controller.api.revision import Revision
+from controller.api.store_mark import is_binding, mark_in
 from controller.expressions.selections import UNKNOWN
 from controller.expressions.templates import Templates, condition_in, selections_of
 from controller.inbox.delivery import INBOX_LABEL, inbox_label
@@ -124,7 +125,7 @@ async def read_inbox(body: JsonObject, templates: Templates, revision: Revision 
 
 
 def has_store_mark(body: JsonObject) -> bool:
-    return "store" in ObjectView(body).status
+    return is_binding(mark_in(ObjectView(body).status))
 
 
 def marks_of(body: JsonObject) -> dict[str, str]:

@@ -332,7 +332,8 @@ class Runner:
     async def _mark(self, stored: StoredInboxes) -> NoReturn:
         while True:
             try:
-                await self._patch_status({"store": (await stored.first_mark(self._current())).wire()})
+                mark = await stored.first_mark(self._current())
+                await self._patch_status({"store": {"revision": None, "isWaived": None, **mark.wire()}})
             except (BackendError, Waiting) as error:
                 self._health = Health("Reconciling", "MovingIn", f"cannot use the store yet: {error}")
                 self._status_stale.set()

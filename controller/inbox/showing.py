@@ -12,7 +12,6 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NoReturn
 
 from cachetools import TTLCache
@@ -30,15 +29,14 @@ from controller.api.names import (
     Owner,
 )
 from controller.api.place import Place
-from controller.api.problems import BackendError, Stale, Waiting
 from controller.api.secret import is_name
 from controller.api.subject import Subject
-from controller.backends.postgresql.database import Unstorable
 from controller.backends.postgresql.rows import Columns, Row, declared_in, settled
 from controller.backends.postgresql.store import Store
 from controller.backends.postgresql.witness import ensure_witness, find_witness
 from controller.cluster.client import OPERATOR, Rejected, path_of
 from controller.cluster.secrets import read_secret
+from controller.cluster.tasks import surviving
 from controller.inbox.delivery import INBOX_LABEL
 from controller.inbox.moving_in import MovingIn
 from controller.inbox.object_keys import put_parts
@@ -50,6 +48,7 @@ _ROUND_SECONDS = 0.5
 _RECOUNT_SECONDS = 60.0
 _REFUSED_SECONDS = 30.0
 _WOKEN_AT_ONCE = 200
+_SHOWN_AT_ONCE = 20
 _GIVEN = ("uid", "generation", "creationTimestamp")  # by the API server, or by the intake in its place
 _OF_ONE_OBJECT = {*CONTROL_ANNOTATIONS, APPROVER, STARTED_AS} - {DISPOSABLE}
 _SHOWN: Columns = {
@@ -109,7 +108,8 @@ class Showing:
         self._seen: dict[Owner, int] = {}  # a hash of each object, as it would be kept
         # What the rows have yet to learn. None: the object may be missing.
         self._news: dict[Owner, Subject | None] = {}
-        self._is_refused: TTLCache[str, bool] = TTLCache(10_000, _REFUSED_SECONDS, time.monotonic)
+        self._deleted: set[Owner] = set()  # of those, the ones that the watch saw go
+        self._is_refused: TTLCache[Owner, bool] = TTLCache(10_000, _REFUSED_SECONDS, time.monotonic)
         self._witnesses: dict[str, str] = {}  # for one round
         self._recounted_at = -math.inf
 
@@ -121,18 +121,17 @@ class Showing:
         if is_deleted:
             self._seen.pop(key, None)
             self._news[key] = None
+            self._deleted.add(key)
         elif self._seen.get(key) != (signature := hash(canonical(_as_kept(body)))):
             self._seen[key], self._news[key] = signature, subject
 
-    def left_in(self, namespace: str) -> int:
-        return sum(key.namespace == namespace for key, subject in self._news.items() if subject)
+    def left_in(self, namespace: str) -> list[Owner]:
+        return [key for key, subject in self._news.items() if subject and key.namespace == namespace]
 
     async def run(self) -> NoReturn:
         while True:
-            try:
+            with surviving("Keeping Operations and rows in step"):
                 await self._round()
-            except (BackendError, Waiting) as error:
-                log.info("Keeping Operations and rows in step: %s", error)
             await asyncio.sleep(_ROUND_SECONDS)
 
     async def _round(self) -> None:
@@ -144,40 +143,43 @@ class Showing:
             self._recounted_at = time.monotonic()
         await self._tell_rows()
         for row in await self._records.claim(_WOKEN_AT_ONCE, _WOKEN_AT_ONCE, {}, shown=True):
-            with suppress(Stale):
+            with surviving("Waking an Operation", row.key):
                 await self._wake_object(row)
-        for row in await self._records.to_show(MOST_SHOWN):
-            if row.namespace not in self._is_refused:
-                await self._show(row)
+        # A few in each round, and in no order, so that no Inbox holds up the others or the news.
+        hidden = [key for key in await self._records.to_show(MOST_SHOWN) if key not in self._is_refused]
+        for key in self._services.random.sample(hidden, min(len(hidden), _SHOWN_AT_ONCE)):
+            with surviving("Showing a row", key):
+                await self._show(await self._records.read(key))
 
     async def _tell_rows(self) -> None:
         held_up: set[object] = set()  # lanes, so that none joins ahead of one that has to wait
         for key, subject in sorted(self._news.items(), key=lambda news: _rank(news[1])):
             place = subject and Place.of(subject.body)
             lane = (key.namespace, place.lane) if place else key
-            try:
-                # Without its Receipt, one that has ended would look unfinished.
-                if lane in held_up or (
-                    subject and subject.has_ended and self._moving_in.is_waiting(subject.owner)
-                ):
-                    continue
+            # Without its Receipt, one that has ended would look unfinished.
+            if lane in held_up or (
+                subject and subject.has_ended and self._moving_in.is_waiting(subject.owner)
+            ):
+                continue
+            held_up.add(lane)
+            with surviving("Telling a row of its Operation", key):
                 await (self._adopt(subject) if subject else self._look_for(key))
-            except (Stale, Rejected, Unstorable) as error:
-                log.info("Its row is not up to date yet: %s", error, extra={"owner": str(key)})
-                held_up.add(lane)
-            else:
+                held_up.remove(lane)
                 if self._news.get(key) is subject:
                     self._news.pop(key, None)
+                    self._deleted.discard(key)
+            if self._store.database.problem:
+                return
 
     async def _show(self, row: Row) -> None:
+        if not row.needs_person or row.claimed_by:
+            return
         try:
             if created := await show(self._store, row):
                 self.notice(created, is_deleted=False)
-        except Stale:
-            return
         except Rejected as error:
             log.warning("It needs a person, but cannot be shown: %s", error, extra={"owner": str(row.key)})
-            self._is_refused[row.namespace] = True
+            self._is_refused[row.key] = True
         finally:
             self._news.setdefault(row.key, None)
 
@@ -235,6 +237,10 @@ class Showing:
 
     async def _is_lost(self, row: Row) -> bool:
         if row.shown_in is None or row.shown_in != await find_witness(self._cluster, row.namespace):
+            return True
+        # After a restore of etcd, the copy of its Receipt is missing too.
+        copy = row.key._replace(lender=row.lender)
+        if not (row.key in self._deleted or await self._services.cluster_receipts.has_object(copy)):
             return True
         namespace = await self._services.cluster_history.namespace(row.namespace, None)
         return namespace is not None and namespace.is_deleting

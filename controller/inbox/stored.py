@@ -15,7 +15,7 @@ from controller.api.base import JsonObject
 from controller.api.object_view import ObjectView
 from controller.api.place import position_at
 from controller.api.problems import BackendError, Waiting
-from controller.api.store_mark import StoreMark, way_out
+from controller.api.store_mark import StoreMark, is_binding, mark_in, way_out
 from controller.backends.postgresql.inboxes import TRUSTED_SECONDS, Checked, Tally, check_inboxes, tally_of
 from controller.backends.postgresql.store import Store
 from controller.backends.postgresql.witness import ensure_witness
@@ -29,6 +29,7 @@ _CHECK_SECONDS = 1.0
 _RETRY_SECONDS = 0.25
 # For a request, while the store comes back or the Inbox is being marked.
 _PATIENCE_SECONDS = 2.0
+_SHARE_FOR_COUNTING = 0.05  # of the time, as nothing limits the number of dead letters
 
 
 class Standing(Enum):
@@ -49,10 +50,12 @@ def no_store(namespace: str) -> Health:
     return Health("Stalled", "NoStore", message)
 
 
-def _standing(mark: JsonObject | None, checked: Checked) -> Standing:
-    if mark is None:
+def _standing(mark: StoreMark | None, checked: Checked) -> Standing:
+    if checked.is_behind:
+        return Standing.BEHIND
+    if not is_binding(mark):
         return Standing.UNMARKED if checked.was_marked else Standing.OBJECTS
-    return Standing.BEHIND if checked.is_behind else Standing.OURS if checked.is_ours else Standing.ROWS
+    return Standing.OURS if checked.is_ours else Standing.ROWS
 
 
 def _key_of(inbox: Name) -> Name:
@@ -67,9 +70,9 @@ class StoredInboxes:
         self.tallies: dict[Name, Tally] = {}  # of those that this replica looks after
         self._database = store.database
         self._why_not_moved_in = why_not_moved_in
-        self._marks: dict[Name, JsonObject | None] = {}
+        self._marks: dict[Name, StoreMark | None] = {}
         self._checked: dict[Name, tuple[Standing, int]] = {}
-        self._tallied: dict[Name, int] = {}  # at which revision
+        self._tallied: dict[Name, tuple[int, float]] = {}  # at which revision, and when next at the soonest
         self._checked_at = -math.inf
         self._failures_at_check = -1
         self._is_due = asyncio.Event()
@@ -77,8 +80,8 @@ class StoredInboxes:
         self._last_position = 0
 
     def notice(self, body: JsonObject) -> None:
-        key, mark = _key_of(name_of(body)), ObjectView(body).status.get("store")
-        if key not in self._marks or (mark is None) != (self._marks[key] is None):
+        key, mark = _key_of(name_of(body)), mark_in(ObjectView(body).status)
+        if key not in self._marks or is_binding(mark) != is_binding(self._marks[key]):
             self._is_due.set()
         self._marks[key] = mark
 
@@ -163,9 +166,7 @@ class StoredInboxes:
 
     async def first_mark(self, inbox: Inbox) -> StoreMark:
         """For the leader. Raises Waiting while the cluster has keys that the store has not."""
-        if reason := self._why_not_moved_in(inbox.namespace) or (
-            inbox.lender and self._why_not_moved_in(inbox.lender)
-        ):
+        if reason := self._why_not_moved_in(inbox.namespace):
             raise Waiting(reason)
         await self.store.history.enter(inbox.namespace)
         await ensure_witness(self.store.for_objects.cluster, inbox.namespace)
@@ -174,11 +175,12 @@ class StoredInboxes:
     async def counts(self, inbox: Inbox) -> Counts:
         key = _key_of(name := (inbox.namespace, inbox.name))
         mark, (_, revision) = self._marks.get(key), self._checked.get(key, (None, 0))
-        tally = self.tallies.get(name)
-        if tally is None or tally.pending or self._tallied.get(key) != revision:
+        tally, (tallied_at, next_at) = self.tallies.get(name), self._tallied.get(key, (None, 0))
+        if tally is None or ((tally.pending or tallied_at != revision) and time.monotonic() >= next_at):
+            began = time.monotonic()
             tally = self.tallies[name] = await tally_of(self._database, key)
-            self._tallied[key] = revision
-        reached = StoreMark(id=mark["id"], revision=max(revision, mark.get("revision", 0))) if mark else None
+            self._tallied[key] = revision, began + (time.monotonic() - began) / _SHARE_FOR_COUNTING
+        reached = mark.replace(revision=max(revision, mark.revision)) if mark and not mark.is_waived else None
         return Counts(tally.dead_letters, pending=tally.pending, mark=reached)
 
     def next_position(self) -> int:

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 
 from controller.api.canonical import same
 from controller.api.dependencies import Named
-from controller.api.problems import BackendError, Stale, Waiting
+from controller.api.problems import BackendError, Invalid, Stale, Waiting
 from controller.api.receipt import StepId
 from controller.api.secret import is_name
 from controller.api.status import Phase
@@ -142,9 +142,10 @@ class Recorder:
     async def confirm_absence(self) -> None:
         """Before anything is done or shown that no write to the Receipt goes ahead of."""
         if self.journal.is_presumed_absent:
-            if await self._services.receipts.load(self.subject.owner):
-                raise Stale(self.subject.owner.receipt_name)
-            self.journal.is_presumed_absent = False
+            with suppress(Invalid):  # then there is one, and the next try says what is wrong with it
+                self.journal.is_presumed_absent = bool(await self._services.receipts.load(self.subject.owner))
+        if self.journal.is_presumed_absent:
+            raise Stale(self.subject.owner.receipt_name)
 
     async def mark(self, annotations: Mapping[str, str | None], held: bool | None = None) -> None:
         self.subject = await self._services.owners.mark(self.subject, annotations, held)

@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import Context
 from typing import NoReturn
 
@@ -17,11 +17,12 @@ from controller.api.names import Owner
 from controller.api.problems import BackendError, Stale
 from controller.api.tenant import working_for
 from controller.backends.postgresql.claimed import Claim
+from controller.backends.postgresql.database import StoreError
 from controller.backends.postgresql.records import CLAIM_SECONDS
 from controller.backends.postgresql.rows import Row
 from controller.backends.postgresql.store import Store
 from controller.cluster.backoff import backoff
-from controller.cluster.tasks import cancel_and_wait, set_within
+from controller.cluster.tasks import cancel_and_wait, set_within, surviving
 from controller.reconcile.reconciler import Reconciler, WatchHint
 from controller.runtime.work_queue import Limits
 from controller.runtime.workers import FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS, report_failure
@@ -166,12 +167,13 @@ class RowWorkers:
                 delay = backoff(failures, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
                 result = report_failure(key, error, delay)
             self._passed(result, time.monotonic() - began)
-            if self._reconciler.has_unrecorded_outcomes(owner) or (
+            must_stay = self._reconciler.has_unrecorded_outcomes(owner) or (
                 result != "ok" and failures < _MOST_FAILURES
-            ):
-                await asyncio.sleep(min(delay or FIRST_BACKOFF_SECONDS, _LONGEST_RETRY_SECONDS))
-            elif await self._let_go(key, delay if result == "ok" else CLAIM_SECONDS):
+            )
+            if not must_stay and await self._let_go(key, delay if result == "ok" else CLAIM_SECONDS):
                 return
+            if must_stay or result != "ok":
+                await asyncio.sleep(min(delay or FIRST_BACKOFF_SECONDS, _LONGEST_RETRY_SECONDS))
 
     async def _let_go(self, key: Owner, delay: float | None) -> bool:
         """False if it has changed, and needs another pass."""
@@ -190,8 +192,7 @@ class RowWorkers:
 
 async def _again_and_again(work: Callable[[], Awaitable[float]]) -> NoReturn:
     while True:
-        try:
+        pause = 2 * POLL_SECONDS
+        with surviving("Looking after rows"), suppress(StoreError):  # the database logs why
             pause = await work()
-        except BackendError:
-            pause = 2 * POLL_SECONDS  # the database has logged why
         await asyncio.sleep(pause)

@@ -81,10 +81,9 @@ class StoreRuntime:
         listings = self.store.for_objects.listings
         if self._term is None or not (listings.is_complete("Receipt") and listings.is_complete("Operation")):
             return "the operator is listing Receipts and Operations"
-        left = sum(part.left_in(namespace) for part in self._term)
-        return (
-            f"{left:,} Receipts and Operations of namespace {namespace} have yet to move in" if left else None
-        )
+        if left := {owner.name for part in self._term for owner in part.left_in(namespace)}:
+            return f"{len(left):,} Operations have yet to move in, such as {min(left)}"
+        return None
 
     async def leave(self) -> None:
         """So that the other replicas need not wait for claims to run out."""

@@ -21,7 +21,7 @@ def _failure(store_url, seed):
 
 
 def _prepare_worker():
-    logging.disable(logging.WARNING)
+    logging.disable(logging.ERROR)  # a crash fails its schedule, and a replay prints it
     gc.freeze()
     gc.set_threshold(20_000)
 
@@ -38,7 +38,7 @@ def main():
     if not options.store:
         return _run(options, None)
     with Postgres() as postgres:
-        return _run(options, postgres.url().replace("//", f"//{postgres.username}@"))
+        return _run(options, postgres.url_with_login())
 
 
 def _run(options, store_url):

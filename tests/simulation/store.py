@@ -5,6 +5,7 @@ A schedule is one transaction that is rolled back. So statements never overlap h
 
 import functools
 import secrets
+import sys
 
 import psycopg
 
@@ -12,6 +13,7 @@ from controller.backends.postgresql import database
 from controller.backends.postgresql.address import StoreAddress
 from controller.backends.postgresql.database import Database, StoreError
 from controller.backends.postgresql.rows import Row
+from controller.cluster import tasks
 from controller.cluster.clock import ServerClock
 from controller.inbox import moving_in, showing, stored
 from controller.runtime import row_workers
@@ -24,7 +26,7 @@ _POLLS = (
     (showing, "_ROUND_SECONDS"),
     (moving_in, "_RETRY_SECONDS"),
 )
-_LONGEST_POLL = 60
+_LONGEST_POLL = 100
 
 
 @functools.cache
@@ -49,6 +51,7 @@ class SimulatedStore:
         for poll, seconds in self._polls.items():
             patches.setattr(*poll, seconds)
         self._pacer = None
+        patches.setattr(tasks.log, "exception", lambda *_, **__: world.fail(sys.exception()))
         world.api.watchers.append(lambda *_: self._pace())
         self._pace()
 
@@ -70,11 +73,20 @@ class SimulatedStore:
         return row and row[0]
 
     def run(self, statement, parameters):
-        self._value("SELECT set_config('world.now', $1, true)", [repr(self._world.now)])
+        if statement == f'SELECT "{self.schema}".clock()':
+            return self._world.now
+        if "SKIP LOCKED" in statement and "ORDER BY" in statement and not self._is_any_due():
+            return None  # most statements are such polls
+        if any(word in statement for word in (".clock()", ".write(", ".check_inboxes(")):
+            self._value("SELECT set_config('world.now', $1, true)", [repr(self._world.now)])
         found = self._value(statement, parameters or None)
         if found and any(word in statement for word in (".write(", "UPDATE", "DELETE")):
             self._notice_changes()
         return found
+
+    def _is_any_due(self):
+        times = ((row.due_at, row.expires_at, row.operation and row.gone_at) for row in self.rows.values())
+        return any(time and time <= self._world.now for each in times for time in each)
 
     def _notice_changes(self):
         found = self._value(f"SELECT json_agg(r ORDER BY name) FROM {self.schema}.records r") or ()

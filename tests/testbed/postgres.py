@@ -22,6 +22,9 @@ class _PostgresEndpoint(SqlServer):
     def url(self, database: str = "postgres") -> str:
         return f"postgresql://{self.host}:{self.port}/{database}"
 
+    def url_with_login(self) -> str:
+        return self.url().replace("//", f"//{self.username}:{self.password}@")
+
     def connect(
         self, database: str = "postgres", username: str | None = None, password: str | None = None
     ) -> psycopg.Connection[tuple[Any, ...]]:

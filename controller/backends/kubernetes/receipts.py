@@ -144,6 +144,13 @@ class ClusterReceipts:
             raise KeptElsewhere(owner, usual.body["spec"].get("keptIn"))
         return None
 
+    async def has_object(self, owner: Owner) -> bool:
+        return await self._cluster.get(OPERATOR, receipt_path(owner)) is not None
+
+    async def is_pointed_to(self, owner: Owner) -> bool:
+        """By its signpost."""
+        return bool((usual := await self._under_usual_name(owner)) and _points_to(usual, owner))
+
     async def _under_usual_name(self, owner: Owner) -> Object | None:
         return await Object.read(self._cluster, "Receipt", owner.namespace, owner.unlent.receipt_name)
 
@@ -192,7 +199,7 @@ class ClusterReceipts:
         try:
             await post_receipt(self._cluster, owner.namespace, metadata, signpost_spec(owner))
         except Stale:
-            if not ((usual := await self._under_usual_name(owner)) and _points_to(usual, owner)):
+            if not await self.is_pointed_to(owner):
                 raise
 
     async def archive(self, owner: Owner, records: Sequence[JsonObject]) -> str:

@@ -31,11 +31,14 @@ class StoreAddress:
             raise Invalid("the store's schema must be a name of small letters, digits and underscores")
         rest = "&".join(pair for pair in pairs if not pair.startswith("schema="))
         given: dict[str, Any] = {}
-        # With a second @, libpq would take the end of the password for the host, and quote it.
-        if base.startswith(("postgresql://", "postgres://")) and base.count("@") <= 1:
+        if base.startswith(("postgresql://", "postgres://")):
             with suppress(psycopg.Error, ValueError):
                 given = conninfo_to_dict(f"{base}?{rest}" if rest else base)
-        if not (given.get("host") and given.get("user") and re.fullmatch("[0-9,]*", given.get("port", ""))):
+        # Else libpq has taken a part of the password for the host or the port, and would quote it.
+        is_sound = re.fullmatch("[^@]+", given.get("host", "")) and re.fullmatch(
+            "[0-9,]*", given.get("port", "")
+        )
+        if not (is_sound and given.get("user")):
             raise Invalid(
                 f"the store's URL is not {_FORM} with parameters that libpq knows. Percent-encode any of "
                 "@ / ? % in the password"
@@ -49,6 +52,7 @@ def _defaults(given: dict[str, Any]) -> dict[str, Any]:
         "application_name": "fixpoint-store",
         "connect_timeout": "5",
         "client_encoding": "UTF8",
+        "target_session_attrs": "read-write",
         "sslmode": "disable" if is_local and "sslrootcert" not in given else "verify-full",
     }
     if given.get("sslmode", defaults["sslmode"]).startswith("verify"):

@@ -57,7 +57,9 @@ def _needs_person(claim: Claim, subject: Subject, now: float) -> bool:
     is_meant_to_wait = claim.row.is_waiting or any(
         "wait" in each and "outputs" not in each for each in records
     )
-    return not is_meant_to_wait and now - (subject.unready_since or now) >= STUCK_SECONDS
+    return (
+        not is_meant_to_wait and now - (subject.unready_since or claim.row.opened_at or now) >= STUCK_SECONDS
+    )
 
 
 class Claims:
@@ -178,7 +180,9 @@ class RowReceipts:
         if claim.row.receipt_revision != revision:
             raise Stale(owner.receipt_name)
         now = self._claims.records.database.clock()
-        await self._claims.write(claim, with_receipt(claim.row, owner, spec, claim.declared, now))
+        columns = with_receipt(claim.row, owner, spec, claim.declared, now)
+        # A late answer, of which the leader has to hear.
+        await self._claims.write(claim, columns | {"due_at": now} if claim.row.is_shown else columns)
         claim.spec = spec
         return Receipt(owner, spec, "", claim.row.revision)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from controller.api.base import JsonObject
+from controller.api.store_mark import StoreMark
 from controller.backends.postgresql.database import Database, as_parameter
 from controller.cluster.listing import Name
 
@@ -40,9 +40,13 @@ class Tally(NamedTuple):
     hidden: int
 
 
-async def check_inboxes(database: Database, marks: Mapping[Name, JsonObject | None]) -> dict[Name, Checked]:
+async def check_inboxes(database: Database, marks: Mapping[Name, StoreMark | None]) -> dict[Name, Checked]:
     """They go by their labels."""
-    asked = [{"namespace": name[0], "inbox": name[1], "mark": mark} for name, mark in marks.items()]
+    asked = [
+        {"namespace": namespace, "inbox": inbox}
+        | ({} if mark is None else {"is_waived": True} if mark.is_waived else {"mark": mark.wire()})
+        for (namespace, inbox), mark in marks.items()
+    ]
     found = await database.value(
         "SELECT {s}.check_inboxes($1, $2, $3)", as_parameter(asked), database.replica, _LOOKED_AFTER_SECONDS
     )

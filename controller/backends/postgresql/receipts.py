@@ -30,7 +30,7 @@ from controller.backends.postgresql.records import Records
 from controller.backends.postgresql.rows import Row, declared_in, with_receipt
 from controller.cluster.client import Rejected
 from controller.engine.journal import Journal, Needs, Receipt
-from controller.ports import KeptElsewhere
+from controller.ports import KeptElsewhere, Owners
 
 _MOST_TRIES = 5
 
@@ -50,7 +50,10 @@ def _receipt(owner: Owner, spec: JsonObject, row: Row | None, copy: Receipt | No
 
 
 class StoredReceipts:
-    def __init__(self, records: Records, copies: ClusterReceipts, history: StoreHistory) -> None:
+    def __init__(
+        self, records: Records, copies: ClusterReceipts, owners: Owners, history: StoreHistory
+    ) -> None:
+        self._owners = owners
         self._records = records
         self._database = records.database
         self._copies = copies
@@ -110,17 +113,12 @@ class StoredReceipts:
 
     async def _import(self, copy: Receipt, row: Row, overrides: bool) -> Receipt:
         owner, spec = copy.owner, unmarked(copy.spec)
-        if row.receipt and not row.is_unconfirmed:
-            if not (overrides or same(row.spec(), spec)):
-                raise Invalid(
-                    f"Receipt {owner.receipt_name} was written without the store, which has other records of "
-                    f"this {owner.kind}, so nothing was sent. To go by the store, delete the Receipt"
-                )
-            if row.lender and row.lender != owner.lender:
-                # Only someone with rights at the lender can have taken it from there.
-                with suppress(KeptElsewhere):
-                    if await self._copies.load(owner._replace(lender=row.lender)):
-                        raise KeptElsewhere(owner, row.lender)
+        await self._check_entitled(owner, row)
+        if row.receipt and not (row.is_unconfirmed or overrides or same(row.spec(), spec)):
+            raise Invalid(
+                f"Receipt {owner.receipt_name} was written without the store, which has other records of "
+                f"this {owner.kind}, so nothing was sent. To go by the store, delete the Receipt"
+            )
         if copy.missing or self._awaits_answer(spec):
             return _receipt(owner, copy.spec, None, copy)
         await self._history.enter(owner.home)
@@ -133,6 +131,15 @@ class StoredReceipts:
         )
         copy = await self._copies.mark_as_copy(copy, self._mark_for(row))
         return _receipt(owner, spec, await self._records.write(row, {"is_unconfirmed": False}), copy)
+
+    async def _check_entitled(self, owner: Owner, row: Row) -> None:
+        """A row has one name for all namespaces, so a Receipt in one must not stand for another's."""
+        if row.receipt and row.lender not in (None, owner.lender):
+            former = owner._replace(lender=row.lender)
+            if await self._copies.has_object(former):  # only someone with rights there can move it
+                raise KeptElsewhere(owner, row.lender)
+        if owner.lender and not (await self._copies.is_pointed_to(owner) or await self._owners.exists(owner)):
+            raise Invalid(f"nothing in namespace {owner.namespace} names Receipt {owner.receipt_name}")
 
     def _awaits_answer(self, spec: JsonObject) -> bool:
         """The replica that made the call may be one that could not record its answer in a copy."""

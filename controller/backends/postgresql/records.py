@@ -1,7 +1,7 @@
 """The table of records: reads and writes in batches, claims, and expiry."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from decimal import Decimal
 from typing import Literal, NamedTuple, Protocol
@@ -16,7 +16,7 @@ from controller.backends.postgresql.rows import Columns, Row
 
 CLAIM_SECONDS = 10.0
 SWEPT_AT_ONCE = 500
-_LISTED_AT_ONCE = 200
+_SEARCHED_AT_ONCE = 10_000
 
 _IS_KEY = "namespace = $1 AND kind = $2 AND name = $3"
 _IS_WATCHED = "($1::jsonb = '[]' OR $1::jsonb ? namespace)"
@@ -232,18 +232,25 @@ class Records:
         rows = await self.database.rows(statement, self._namespaces)
         return {Owner("Stack", row["namespace"], row["name"]): row["receipt_revision"] for row in rows}
 
-    async def to_show(self, most: int) -> list[Row]:
+    async def to_show(self, most: int) -> list[Owner]:
         """The next that need a person. An Inbox shows `most` that have failed, and as many that have not."""
         statement = f"""
-            SELECT r.* FROM (
-                SELECT namespace, kind, name, is_shown, claimed_by, row_number() OVER (
-                    PARTITION BY namespace, inbox, is_failed
-                    ORDER BY NOT is_shown, strpos(status, '"phase":"InDoubt"') = 0, receipt_revision
-                ) AS rank FROM {{s}}.records
-                WHERE (needs_person OR is_shown) AND (is_failed OR opened_at IS NOT NULL) AND {_IS_WATCHED}
-            ) k JOIN {{s}}.records r ON {_MATCHES}
-            WHERE rank <= $2 AND NOT k.is_shown AND k.claimed_by IS NULL ORDER BY rank LIMIT $3"""
-        return await self._rows(statement, self._namespaces, most, _LISTED_AT_ONCE)
+            SELECT i.namespace, hidden.name
+            FROM {{s}}.inboxes i, unnest(ARRAY [false, true]) failed, LATERAL (
+                SELECT name FROM {{s}}.records
+                WHERE namespace = i.namespace AND inbox = i.inbox AND is_failed = failed AND needs_person
+                    AND claimed_by IS NULL
+                ORDER BY receipt_revision LIMIT greatest(0, $2 - (
+                    SELECT count(*) FROM {{s}}.records
+                    WHERE namespace = i.namespace AND inbox = i.inbox AND is_failed = failed AND is_shown
+                        AND (is_failed OR opened_at IS NOT NULL)
+                ))
+            ) hidden WHERE missed_mark IS NULL AND {_IS_WATCHED} AND EXISTS (
+                SELECT FROM {{s}}.records
+                WHERE namespace = i.namespace AND inbox = i.inbox AND needs_person OFFSET 0
+            )"""
+        found = await self.database.rows(statement, self._namespaces, most)
+        return [Owner("Operation", **each) for each in found]
 
     async def shown(self) -> list[Owner]:
         statement = f"SELECT namespace, name FROM {{s}}.records WHERE is_shown AND {_IS_WATCHED}"
@@ -251,13 +258,22 @@ class Records:
 
     async def mentioning(
         self, namespace: str, prefix: str, texts: Sequence[str], only_attended: bool
-    ) -> list[Row]:
+    ) -> AsyncIterator[Row]:
         """Operations whose names begin with `prefix`, and that have one of these texts. It reads them all."""
         statement = f"""
-            SELECT * FROM {{s}}.records
-            WHERE namespace = $1 AND kind = 'Operation' AND name > $2 AND name < $2 || '~'
-                {"AND (needs_person OR is_shown)" if only_attended else ""}
-                AND EXISTS (SELECT FROM unnest($3::text[]) t
-                    WHERE strpos(coalesce(operation, receipt), t) > 0)
-            LIMIT $4"""
-        return await self._rows(statement, namespace, prefix, list(texts), _LISTED_AT_ONCE)
+            SELECT max(name) AS last, json_agg(name) FILTER (WHERE is_found) AS names FROM (
+                SELECT name, EXISTS (
+                    SELECT FROM unnest($5::text[]) t WHERE strpos(coalesce(operation, receipt), t) > 0
+                ) AS is_found
+                FROM {{s}}.records WHERE namespace = $1 AND kind = 'Operation' AND name > $2 AND name < $3
+                    {"AND (needs_person OR is_shown)" if only_attended else ""}
+                ORDER BY name LIMIT $4
+            ) searched"""
+        after = prefix
+        while after:
+            [found] = await self.database.rows(
+                statement, namespace, after, f"{prefix}~", _SEARCHED_AT_ONCE, list(texts)
+            )
+            for name in found["names"] or ():
+                yield await self.read(Owner("Operation", namespace, name))
+            after = found["last"]

@@ -16,6 +16,7 @@ Columns = dict[str, Any]
 
 # The leader looks for an owner before it deletes its Receipt. The sweep is for those whose copies are lost.
 _LEFT_TO_THE_LEADER_SECONDS = 30 * 86400
+_MOST_DIGITS = 400  # more than any version of a message has. One written by hand could not be read back
 
 
 class Row(NamedTuple):
@@ -80,9 +81,11 @@ def with_receipt(
 ) -> Columns:
     """`declared` is as for `settled`."""
     columns = {"receipt": canonical(spec), "lender": owner.lender, "is_unconfirmed": False}
-    if "place" in spec and (place := Place.read(spec["place"])) and place.version is not None:
-        version = str(place.version) if has_left_effects(spec) else None
-        columns |= {"lane": row.lane or place.lane, "scale": place.scale, "version": version}
+    place = Place.read(spec.get("place"))
+    if place and place.version is not None and abs(place.version.adjusted()) <= _MOST_DIGITS:
+        columns |= {"lane": row.lane or place.lane, "scale": place.scale}
+        if "end" in spec:  # until then, one that is being retried counts as it did
+            columns["version"] = str(place.version) if has_left_effects(spec) else None
     elif row.version is not None:
         columns["version"] = None
     return columns | settled(row, spec, declared, now)
@@ -102,6 +105,8 @@ def settled(row: Row, spec: JsonObject | None, declared: JsonObject | None, now:
     if is_open and row.opened_at is None:
         columns = {"status": None, "needs_person": False} | ({} if row.claimed_by else {"due_at": now})
     expires_at = expiry_of(spec, gone_at) if gone_at and phase and "retention" in spec else None
+    if not spec:
+        expires_at = gone_at  # it has nothing to remember
     columns |= {
         "opened_at": (row.opened_at or now) if is_open else None,
         "is_failed": declared is not None and phase == Phase.FAILED,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from controller.api.problems import BackendError, Stale
 from controller.backends.postgresql.database import Database
-from controller.backends.postgresql.notes import Note
+from controller.backends.postgresql.notes import Note, NoteKey, Notes
 from controller.cluster.tasks import cancel_and_wait, set_within
 from controller.connections.limiter import Limiter, Need, Share
 
@@ -41,7 +41,10 @@ def allowance(need: Need, replica: str, others: Mapping[str, Part], now: float) 
     fair = {name: each + ((index + turn) % len(wanting) < rest) for index, name in enumerate(wanting)}
     owed = sum(min(part.wanted, fair.get(name, 0)) for name, part in others.items())
     taken = sum(part.granted for part in others.values())
-    return max(0, min(need.wanted + need.spare, need.limit - owed, need.limit - taken))
+    is_any_short = any(part.granted < part.wanted for part in others.values())
+    return max(
+        0, min(need.wanted + (0 if is_any_short else need.spare), need.limit - owed, need.limit - taken)
+    )
 
 
 class _Sharer:
@@ -104,6 +107,7 @@ class _Sharer:
 class Shares:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._notes = Notes(database)
         self._sharers: dict[tuple[str, str], tuple[_Sharer, asyncio.Task[None]]] = {}
 
     def ask(self, connection: tuple[str, str], limiter: Limiter) -> None:
@@ -112,7 +116,7 @@ class Shares:
             known[0].is_short.set()
             return
         self._sharers = {name: each for name, each in self._sharers.items() if not each[1].done()}
-        note = Note(self._database, connection[0], "Connection", connection[1])
+        note = Note(self._notes, NoteKey(connection[0], "Connection", connection[1]))
         sharer = _Sharer(self._database, note, limiter)
         self._sharers[connection] = sharer, asyncio.create_task(sharer.run(), context=Context())
 

@@ -22,7 +22,7 @@ class Store:
         self.history = StoreHistory(database, services.cluster_history)
         self.for_objects = replace(
             services,
-            receipts=StoredReceipts(records, services.cluster_receipts, self.history),
+            receipts=StoredReceipts(records, services.cluster_receipts, services.owners, self.history),
             history=self.history,
             turns=StoredTurns(records, records.read),
         )

@@ -1,8 +1,8 @@
 """The contract of a record store. The simulation's is held to it too, or its schedules would prove little."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from random import Random
-from secrets import token_hex
 
 import pytest
 
@@ -10,24 +10,39 @@ from controller.api.canonical import canonical
 from controller.api.dependencies import Named
 from controller.api.names import Owner
 from controller.api.problems import Stale
-from controller.backends.kubernetes.receipts import ClusterReceipts
+from controller.backends.kubernetes.services import ClusterServices
+from controller.backends.postgresql.address import StoreAddress
+from controller.backends.postgresql.database import Database
+from controller.backends.postgresql.store import Store
 from controller.cluster.kubernetes_client import KubernetesCluster
 from controller.engine.journal import Needs
 from tests.simulation.api_server import NAMESPACE, InMemory
+from tests.testbed.store import new_store
 
 NOTHING = Needs()
 
 
-@pytest.fixture(params=["kubernetes", "simulated"])
+@pytest.fixture(
+    params=["kubernetes", "simulated", "postgresql", pytest.param("both real", marks=pytest.mark.slow)]
+)
 async def place(request, monkeypatch):
     """A store, and a namespace that is empty in it."""
-    if request.param == "simulated":
-        yield ClusterReceipts(InMemory(), token_hex), NAMESPACE
-        return
-    namespace = request.getfixturevalue("namespace")
-    monkeypatch.setenv("KUBECONFIG", str(namespace.cluster.operator_kubeconfig))
-    async with await KubernetesCluster.connect() as cluster:
-        yield ClusterReceipts(cluster, token_hex), namespace.name
+    async with AsyncExitStack() as clients:
+        cluster, namespace = InMemory(), NAMESPACE
+        if request.param in ("kubernetes", "both real"):
+            real = request.getfixturevalue("namespace")
+            monkeypatch.setenv("KUBECONFIG", str(real.cluster.operator_kubeconfig))
+            cluster, namespace = (
+                await clients.enter_async_context(await KubernetesCluster.connect()),
+                real.name,
+            )
+        services = ClusterServices.on(cluster, None, None, None)
+        if request.param in ("postgresql", "both real"):
+            database = Database(StoreAddress.read(new_store(request.getfixturevalue("postgres"))))
+            clients.push_async_callback(database.close)
+            await database.read_clock()
+            services = Store(database, services).for_objects
+        yield services.receipts, namespace
 
 
 @pytest.fixture

@@ -30,9 +30,11 @@ def store(postgres):
 def start_replica(start_operator):
     """With `store=None`, one on etcd."""
 
-    def start(store, *arguments, **options):
+    def start(store, **options):
         address = f"127.0.0.1:{free_port()}"
         env = {"FIXPOINT_STORE": store} if store else {}
-        return Replica(start_operator("--inbox-address", address, *arguments, env=env, **options), address)
+        return Replica(
+            start_operator("--inbox-address", address, "--lease-name=fixpoint", env=env, **options), address
+        )
 
     return start

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from tests.integration.inbox.support import charging_inbox, wait_inbox
+from tests.integration.inbox.support import charging_inbox, operations_of, wait_inbox
+from tests.testbed.cluster import phase_of
 from tests.testbed.operator import Operator
 from tests.testbed.store import schema_of
 from tests.testbed.waiting import eventually
@@ -30,6 +31,10 @@ def wait_marked(namespace, name="pay", beyond=-1):
         return "store" in inbox["status"] and inbox["status"]["store"].get("revision", 0) > beyond
 
     return namespace.wait("Inbox", name, is_marked, what="marked")
+
+
+def failed(namespace, inbox="pay"):
+    return [each for each in operations_of(namespace, inbox) if phase_of(each) == "Failed"]
 
 
 def charged(billing):

@@ -1,5 +1,6 @@
 """Into a store, onto a new cluster, and with the wrong store."""
 
+import signal
 import sys
 from contextlib import ExitStack
 
@@ -7,13 +8,12 @@ import pytest
 
 from tests.integration.inbox.support import (
     charging_inbox,
-    dead_letters_of,
     http_source,
     order,
     send,
     wait_inbox,
 )
-from tests.integration.store.support import back_up, charged, open_inbox, wait_charged, wait_marked
+from tests.integration.store.support import back_up, charged, failed, open_inbox, wait_charged, wait_marked
 from tests.testbed.apiserver import ApiServer
 from tests.testbed.commands import in_process
 from tests.testbed.fake_api import Reply
@@ -62,7 +62,7 @@ def test_a_new_cluster_carries_on_from_the_same_manifests(start_replica, store, 
         answer = send(replica.url(), "a", order("a")).json()
         refuse_next(billing)
         send(replica.url(), "b", order("b"))
-        eventually(lambda: dead_letters_of(namespace, "pay"))
+        eventually(lambda: failed(namespace, "pay"))
         replica.operator.kill()
         first.close()
 
@@ -80,7 +80,7 @@ def test_a_new_cluster_carries_on_from_the_same_manifests(start_replica, store, 
         wait_inbox(namespace, "pay")
         assert send(replica.url(), "a", order("a")).json() == answer
         assert send(replica.url(), "b", order("b")).status_code == 424
-        [letter] = eventually(lambda: dead_letters_of(namespace, "pay"))
+        [letter] = eventually(lambda: failed(namespace, "pay"))
         assert len(billing.effects) == sent
 
         in_process(namespace, "resolve", f"operation/{letter['metadata']['name']}", "charge", "--retry")
@@ -108,8 +108,9 @@ def test_the_first_release_hands_over_with_a_call_in_flight(start_replica, store
     new = start_replica(store, leader_election=elects)
     assert send(new.url(), "gone", order("gone")).json() == answer
     if elects:
-        old.operator.process.send_signal(15)
-    namespace.wait("Receipt", "stack-team", lambda receipt: "store" in receipt["spec"])
+        old.operator.process.send_signal(signal.SIGTERM)  # it keeps the Lease until its call is answered
+    else:
+        namespace.wait("Receipt", "stack-team", lambda receipt: "store" in receipt["spec"])
     held.release()
     wait_marked(namespace)
     eventually(lambda: send(new.url(), "slow", order("slow")).status_code == 201, "its answer to be kept")
@@ -126,7 +127,7 @@ def test_the_first_release_hands_over_with_a_call_in_flight(start_replica, store
     else:
         old.operator.kill()
         send(new.url(), "late", order("late"))
-    [letter] = dead_letters_of(namespace, "pay")
+    [letter] = failed(namespace, "pay")
     in_process(namespace, "resolve", f"operation/{letter['metadata']['name']}", "charge", "--retry")
     namespace.delete("Stack", "team")
     assert sorted(wait_charged(billing, 6)) == ["failed", "gone", "late", "row", "slow", "team"]

@@ -10,7 +10,6 @@ from tests.integration.inbox.support import (
     TOKEN,
     AmqpQueue,
     database_connection,
-    dead_letters_of,
     github,
     http_source,
     operations_of,
@@ -19,7 +18,7 @@ from tests.integration.inbox.support import (
     request,
     send,
 )
-from tests.integration.store.support import charged, wait_charged
+from tests.integration.store.support import charged, failed, wait_charged
 from tests.testbed.cluster import phase_of
 from tests.testbed.commands import in_process
 from tests.testbed.fake_api import Reply
@@ -125,7 +124,7 @@ def test_a_queue_keeps_its_order_past_repeats_and_dead_letters(
     shared_namespace.apply(connection(f"{name}-broker", **queue.settings))
     shared_inbox(queue_source(f"{name}-broker", queue))
     assert wait_charged(billing, 30) == refs
-    eventually(lambda: len(dead_letters_of(shared_namespace, name)) == 2)
+    eventually(lambda: len(failed(shared_namespace, name)) == 2)
     assert [each["state"] for each in fate(shared_namespace, name, "4", exits=1)["messages"]] == [
         "Succeeded",
         "DeadLetter",
@@ -172,7 +171,7 @@ def test_deleting_a_shown_operation_frees_its_lane_and_a_repeat_resumes_it(
 ):
     steps = [
         charge_step(name, "${inputs.ref}"),
-        {"name": "ask", "when": "${inputs.ref == 'a'}", "wait": {"approval": {}}},
+        {"name": "ask", "when": "${inputs.ref == 'a'}", "wait": {"approval": {"message": "May it?"}}},
     ]
     url = shared_inbox(AT_ONCE, steps=steps, **BY_ACCOUNT)
     for ref in "ab":
@@ -231,11 +230,11 @@ def test_no_more_than_a_hundred_dead_letters_are_shown(shared_inbox, shared_name
             each.status_code for each in senders.map(lambda key: send(url, str(key), order("a")), range(103))
         } == {424}
     shared_namespace.wait("Inbox", name, lambda inbox: inbox["status"].get("deadLetters") == 103)
-    eventually(lambda: len(dead_letters_of(shared_namespace, name)) == 100, interval=2)
+    eventually(lambda: len(failed(shared_namespace, name)) == 100, interval=2)
     consistently(lambda: len(operations_of(shared_namespace, name)) == 100, seconds=2)
-    for each in dead_letters_of(shared_namespace, name)[:5]:
+    for each in failed(shared_namespace, name)[:5]:
         shared_namespace.delete("Operation", each["metadata"]["name"])
-    eventually(lambda: len(dead_letters_of(shared_namespace, name)) == 98, interval=2)
+    eventually(lambda: len(failed(shared_namespace, name)) == 98, interval=2)
     shared_namespace.wait("Inbox", name, lambda inbox: inbox["status"].get("deadLetters") == 98)
 
 
@@ -251,3 +250,14 @@ def test_an_outbox_keeps_its_place_in_the_store(shared_inbox, shared_namespace, 
     shared_inbox({"outbox": {"connection": f"{name}-db", "table": "outbox", "doneColumn": "done"}})
     assert wait_charged(billing, 150) == [str(number) for number in range(1, 151)]
     assert [each for each in shared_namespace.list("Secret") if name in each["metadata"]["name"]] == []
+
+
+@pytest.mark.slow
+def test_a_queue_of_large_messages_is_read_one_by_one(
+    shared_inbox, shared_namespace, rabbitmq, billing, name
+):
+    queue = AmqpQueue(rabbitmq)
+    queue.put(*((ref, order(ref) | {"notes": "n" * 12_000_000}) for ref in "abcd"))
+    shared_namespace.apply(connection(f"{name}-broker", **queue.settings))
+    shared_inbox(queue_source(f"{name}-broker", queue))
+    assert wait_charged(billing, 4) == list("abcd")

@@ -138,3 +138,37 @@ def test_a_store_that_asks_for_no_password_is_refused(start_replica, postgres):
     eventually(lambda: "must ask for a password" in operator.log())
     consistently(lambda: not operator.is_ready(), seconds=1)
     assert "must ask for a password" in httpx.get(f"{operator.health_url}/readyz", trust_env=False).text
+
+
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_messages_that_were_sent_ahead_come_back_in_order(
+    start_replica, store, namespace, billing, rabbitmq, kind
+):
+    replica, queue = start_replica(store), AmqpQueue(rabbitmq, **{"x-queue-type": kind})
+    refs = [str(number) for number in range(150)]
+    queue.put(*((ref, order(ref)) for ref in refs))
+    namespace.apply(connection("broker", **queue.settings))
+    held = billing.hold("POST /charges")
+    open_inbox(namespace, billing, source=queue_source("broker", queue), maxPending=20)
+    eventually(lambda: queue.depth() <= 30, "a hundred to be held but not stored")
+    namespace.patch("Inbox", "pay", {"spec": {"suspend": True}})
+    eventually(lambda: queue.depth() == 130, "those to be handed back")
+    namespace.patch("Inbox", "pay", {"spec": {"suspend": False}})
+    held.release()
+    assert wait_charged(billing, 150) == refs
+    assert replica.operator.is_ready()
+
+
+def test_every_replica_reads_a_queue_that_keeps_no_order(pair, namespace, billing, rabbitmq):
+    queue = AmqpQueue(rabbitmq)
+    namespace.apply(connection("broker", **queue.settings))
+    open_inbox(namespace, billing, source=queue_source("broker", queue), ordered=False)
+
+    def consumers():
+        declared = queue.on_channel(lambda channel: channel.declare_queue(queue.name, passive=True))
+        return declared.declaration_result.consumer_count
+
+    eventually(lambda: consumers() == 2)
+    queue.put(*((str(number // 2), order(str(number // 2))) for number in range(100)))
+    eventually(queue.is_drained)
+    assert sorted(map(int, wait_charged(billing, 50))) == list(range(50))

@@ -22,8 +22,8 @@ class LeaseStore(Cluster):
         self.lose_reply = False
         self.latency = 0
 
-    def replica(self):
-        return Elector(self, "system", "fixpoint", clock=lambda: self.now)
+    def replica(self, **options):
+        return Elector(self, "system", "fixpoint", clock=lambda: self.now, **options)
 
     async def request(self, identity, method, path, *, body=None, **_):
         await asyncio.sleep(0)
@@ -168,3 +168,14 @@ def test_operators_share_a_lease_only_if_they_watch_the_same_namespaces():
     assert lease_name(["a", "b"]) == lease_name(["b", "a", "a"])
     assert len({lease_name(each) for each in ([], ["a"], ["b"], ["a", "b"])}) == 4
     assert lease_name([]) == "fixpoint"
+
+
+async def test_a_lease_held_with_a_store_never_looks_free_to_an_earlier_release(store):
+    first, second, third = (store.replica(has_store=True) for _ in range(3))
+    await first.turn()
+    assert store.lease["spec"]["leaseDurationSeconds"] > 10 * 365 * 86400
+    assert await seconds_to_take_over(store, second, first) < 17
+    await second.release()
+    assert store.lease["spec"]["holderIdentity"]
+    assert await seconds_to_take_over(store, third, second) == 0
+    assert third.was_handed_over

@@ -42,7 +42,8 @@ CREATE TABLE records (
 CREATE INDEX records_stacks ON records (namespace, name) WHERE kind = 'Stack';
 CREATE INDEX records_open ON records (namespace, inbox, lane, position) WHERE opened_at IS NOT NULL;
 CREATE INDEX records_due ON records (namespace, is_shown, due_at) WHERE due_at IS NOT NULL;
-CREATE INDEX records_attended ON records (namespace, inbox) WHERE needs_person OR is_shown;
+CREATE INDEX records_hidden ON records (namespace, inbox, is_failed, receipt_revision) WHERE needs_person;
+CREATE INDEX records_shown ON records (namespace, inbox, is_failed) WHERE is_shown;
 CREATE INDEX records_versions ON records (namespace, lane, scale, version) WHERE version IS NOT NULL;
 CREATE INDEX records_aliases ON records (namespace, alias) WHERE alias IS NOT NULL;
 CREATE INDEX records_going ON records (gone_at) WHERE gone_at IS NOT NULL AND operation IS NOT NULL;
@@ -221,7 +222,7 @@ DECLARE
     results json[] := '{}';
 BEGIN
     FOR asked IN
-        SELECT * FROM jsonb_to_recordset(marks) AS (namespace text, inbox text, mark jsonb)
+        SELECT * FROM jsonb_to_recordset(marks) AS (namespace text, inbox text, mark jsonb, is_waived boolean)
         ORDER BY namespace COLLATE "C", inbox COLLATE "C"
     LOOP
         SELECT * INTO known FROM inboxes WHERE namespace = asked.namespace AND inbox = asked.inbox;
@@ -229,9 +230,13 @@ BEGIN
             INSERT INTO inboxes (namespace, inbox) VALUES (asked.namespace, asked.inbox) ON CONFLICT DO NOTHING;
             SELECT * INTO known FROM inboxes WHERE namespace = asked.namespace AND inbox = asked.inbox;
         END IF;
-        -- Once missed, a mark stays so, however far the revision gets.
-        missed := CASE WHEN asked.mark = known.missed_mark OR asked.mark->>'id' <> store_id
-            OR coalesce((asked.mark->>'revision')::bigint, 0) > known.revision THEN asked.mark END;
+        -- Once missed, a mark stays so, however far the revision gets, and also if its Inbox is made anew.
+        missed := CASE
+            WHEN asked.is_waived THEN NULL
+            WHEN asked.mark IS NULL THEN known.missed_mark
+            WHEN asked.mark = known.missed_mark OR asked.mark->>'id' IS DISTINCT FROM store_id
+                OR coalesce((asked.mark->>'revision')::bigint, 0) > known.revision THEN asked.mark
+            END;
         IF missed IS DISTINCT FROM known.missed_mark
             OR (asked.mark IS NOT NULL AND missed IS NULL AND NOT known.was_marked) THEN
             UPDATE inboxes
