@@ -25,7 +25,7 @@ async def cancel_and_wait(tasks: Collection[asyncio.Task[Any]]) -> None:
                 log.warning("Cancelling %s again, as it has not stopped", task.get_name())
 
 
-async def set_within(event: asyncio.Event, seconds: float) -> None:
+async def set_within(event: asyncio.Event, seconds: float | None) -> None:
     """Wait for it, but no longer than this."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):

@@ -73,7 +73,7 @@ class Endpoint:
         except Waiting as error:
             response = problem(503, str(error), {"Retry-After": "5"})
         except (BackendError, TimeoutError) as error:
-            log.warning("a request to an Inbox was not stored: %r", error)
+            log.warning("a request to an Inbox was not stored: %s", str(error) or "it took too long")
             response = problem(503, _NOT_STORED, RETRY_SOON)
         except Exception:
             log.exception("a request to an Inbox failed")

@@ -21,7 +21,7 @@ from controller.api.problems import BackendError, Invalid, Waiting, at
 from controller.api.revision import Revision
 from controller.cluster.client import MERGE_PATCH, OPERATOR, path_of
 from controller.cluster.listing import Name, name_of
-from controller.cluster.tasks import cancel_and_wait
+from controller.cluster.tasks import cancel_and_wait, set_within, surviving
 from controller.connections.brokers import BROKER_TYPES
 from controller.inbox.answers import answer_questions
 from controller.inbox.dead_letters import DeadLetters
@@ -68,6 +68,7 @@ class Runner:
         self._services = intake.services
         self._body = body
         self._namespace, self._name = name_of(body)
+        self._title = f"Inbox/{self._namespace}/{self._name}"
         self._base_url = base_url
         self._stored = intake.stored
         self._has_lease = leading
@@ -127,18 +128,11 @@ class Runner:
         try:
             while True:
                 self._stale.clear()
-                try:
+                with surviving("Loading an Inbox", self._title):
                     await self._load()
-                except Exception as error:
-                    level = logging.INFO if isinstance(error, BackendError | Waiting) else logging.ERROR
-                    log.log(level, "cannot load Inbox %s/%s", self._namespace, self._name, exc_info=True)
-                    await asyncio.sleep(_RETRY_SECONDS)
-                else:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(
-                            _LENDER_RECHECK_SECONDS if self._current().lender else None
-                        ):
-                            await self._stale.wait()
+                    await set_within(self._stale, _LENDER_RECHECK_SECONDS if self._current().lender else None)
+                    continue
+                await asyncio.sleep(_RETRY_SECONDS)
         finally:
             await self._end(lambda _: True)
 
@@ -253,7 +247,7 @@ class Runner:
         def report(health: Health) -> None:
             health = Health(health.holds, health.reason, resolver.redactor.redact(health.message))
             if health != self._source_health:
-                log.info("%s", health.message, extra={"owner": f"Inbox/{self._namespace}/{self._name}"})
+                log.info("%s", health.message, extra={"owner": self._title})
                 self._source_health = health
                 self._status_stale.set()
 
@@ -342,23 +336,17 @@ class Runner:
     async def _answer_questions(self, stored: StoredInboxes) -> NoReturn:
         while True:
             self._has_questions.clear()
-            try:
+            with surviving("Answering about a key", self._title):
                 await answer_questions(stored.store, self._body)
-            except BackendError as error:
-                log.info("answering about Inbox %s/%s: %s", self._namespace, self._name, error)
-                await asyncio.sleep(_RETRY_SECONDS)
-            else:
                 await self._has_questions.wait()
+                continue
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def _read_retried(self) -> NoReturn:
         pending_operations = await self._intake.pending_by_inbox.of(self._current())
         while True:
             await pending_operations.wait_until(lambda: pending_operations.retried, None)
             for name in sorted(pending_operations.retried):
-                try:
+                with surviving("Reading a dead letter again", f"Operation/{self._namespace}/{name}"):
                     await DeadLetters(self._intake).read_again(self._current(), name)
-                except (BackendError, Waiting) as error:
-                    log.info("reading dead letter %s/%s again: %s", self._namespace, name, error)
-                except Exception:
-                    log.exception("reading dead letter %s/%s again", self._namespace, name)
             await asyncio.sleep(_RETRY_SECONDS)

@@ -15,6 +15,7 @@ from controller.backends.kubernetes.services import ClusterServices
 from controller.cluster.client import ClusterError
 from controller.cluster.listing import Name, name_of
 from controller.cluster.subscriptions import Scope, Subscription, Watch
+from controller.cluster.tasks import set_within
 from controller.inbox.delivery import INBOX_LABEL
 from controller.inbox.endpoint import Endpoint
 from controller.inbox.follow import Mirroring
@@ -27,6 +28,7 @@ from controller.inbox.stored import StoredInboxes
 __all__ = ["InboxService", "Listener"]
 
 _STOP_SECONDS = 2
+_LOADING_SECONDS = 20  # one Inbox that cannot be loaded must not keep the replica out of service
 
 
 class _Used:
@@ -69,6 +71,7 @@ class InboxService:
         self._runners: dict[Name, tuple[Runner, asyncio.Task[object]]] = {}
         self._scopes_with_inboxes: set[Scope] = set()
         self._tasks: set[asyncio.Task[object]] = set()
+        self.is_ready = listener is None  # to take requests
         self._is_following = False
         self._is_leading = False
         self.deliveries = self._intake.deliveries
@@ -81,15 +84,26 @@ class InboxService:
     async def start(self) -> None:
         if self._listener:
             self._server = await serve(self._listener, self._endpoint)
+            self._spawn(self._get_ready())
         if self._listener or self._stored:
             self._follow_inboxes()
         if self._stored:
             self._spawn(self._check_with_store(self._stored))
             self._spawn(self._follow_standings(self._stored))
 
-    async def _check_with_store(self, stored: StoredInboxes) -> NoReturn:
+    async def _until_listed(self) -> None:
         for listed in self._listed.values():
             await listed.wait()
+
+    async def _get_ready(self) -> None:
+        await self._until_listed()
+        await asyncio.gather(
+            *(set_within(runner.loaded, _LOADING_SECONDS) for runner, _ in self._runners.values())
+        )
+        self.is_ready = True
+
+    async def _check_with_store(self, stored: StoredInboxes) -> NoReturn:
+        await self._until_listed()
         await stored.run()
 
     async def _follow_standings(self, stored: StoredInboxes) -> NoReturn:

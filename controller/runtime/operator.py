@@ -284,7 +284,7 @@ class Operator:
         if self._stopping.is_set():
             return "stopping"
         if (self._watches and self._watches.established) or (self._elector and self._elector.standing_by):
-            self._has_started = True
+            self._has_started |= self._inbox.is_ready
         if self._has_started:
             return self._unhealthy()
         return (self._store and self._store.store.database.problem) or "starting"

@@ -21,6 +21,7 @@ class StoreHistory:
     def __init__(self, database: Database, cluster: ClusterHistory) -> None:
         self._database = database
         self._cluster = cluster
+        self._itself: ObjectView | None = None  # the namespace that stands for the cluster
         # By the store's id and the namespace's uid.
         self._is_entered: LRUCache[tuple[str, str], bool] = LRUCache(MOST_NAMESPACES)
         self._has_past: LRUCache[tuple[str, str], bool] = LRUCache(MOST_NAMESPACES)
@@ -45,7 +46,8 @@ class StoreHistory:
 
     async def enter(self, name: str) -> None:
         """Before a record is first kept or used there. This may drop those of a disposable one before it."""
-        await self._enter(await self._namespace(_CLUSTER), may_dispose=False)
+        self._itself = self._itself or await self._namespace(_CLUSTER)
+        await self._enter(self._itself, may_dispose=False)
         await self._enter(await self._namespace(name), may_dispose=True)
 
     async def _enter(self, namespace: ObjectView | None, may_dispose: bool) -> None:
