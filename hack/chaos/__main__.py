@@ -6,19 +6,19 @@ import signal
 import sys
 import time
 from contextlib import ExitStack, nullcontext
+from functools import partial
 
 from rich.console import Console
 
 from benchmarks.bench import print_table
 from hack.chaos.person import Person
-from hack.chaos.replicas import Replicas
+from hack.chaos.replicas import Replicas, ServingReplica
 from hack.chaos.senders import Senders
 from hack.chaos.verdict import judge
 from hack.chaos.workload import KINDS, Workload
 from tests.testbed.apiserver import ApiServer
 from tests.testbed.billing import Billing
 from tests.testbed.operator import Operator
-from tests.testbed.ports import HOST, free_port
 from tests.testbed.postgres import Postgres
 from tests.testbed.rabbitmq import RabbitMQ
 from tests.testbed.server import Server, temporary_folder
@@ -155,27 +155,21 @@ def main() -> int:
         apiserver.cluster.install_crds()
         namespace = apiserver.cluster.namespace("chaos")
 
-        addresses = [f"{HOST}:{free_port()}" for _ in range(arguments.replicas)]
-        senders, environment = None, {}
+        new_replica = partial(Operator, namespace)
         if arguments.store:
-            servers.insert(0, running.enter_context(Store()))
-            environment = {"FIXPOINT_STORE": new_store(servers[0])}
-            urls = [f"http://{address}/inbox/{namespace.name}" for address in addresses]
-            senders = running.enter_context(Senders(urls))
+            servers.insert(0, store := running.enter_context(Store()))
+            new_replica = partial(ServingReplica, namespace, env={"FIXPOINT_STORE": new_store(store)})
+        operators = [
+            new_replica(leader_election=arguments.leader_election, folder=logs / f"replica-{number + 1}")
+            for number in range(arguments.replicas)
+        ]
+        senders = None
+        if arguments.store:
+            senders = running.enter_context(Senders([each.inboxes_url for each in operators]))
         workload = Workload(namespace, billing, postgres, rabbitmq, senders, arguments.seed)
         workload.prepare(arguments.lost_replies)
-        operators = [
-            running.enter_context(
-                Operator(
-                    namespace,
-                    *(["--inbox-address", address] if senders else []),
-                    leader_election=arguments.leader_election,
-                    env=environment,
-                    folder=logs / f"replica-{number}",
-                )
-            )
-            for number, address in enumerate(addresses, 1)
-        ]
+        for each in operators:
+            running.enter_context(each)
         replicas = Replicas(operators, random.Random(arguments.seed), elected=arguments.leader_election)
         person = Person(workload)
         with person.on_call(LONGEST_FREEZE) if senders else nullcontext():

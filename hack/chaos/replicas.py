@@ -7,11 +7,33 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+import httpx
+
+from hack.chaos.senders import TOKEN
+from tests.testbed.cluster import Namespace
 from tests.testbed.operator import Operator
+from tests.testbed.ports import HOST, free_port
 from tests.testbed.waiting import eventually
 
 # A standby must outlive the Lease to take it. If every replica were hit at random, hardly any would lead.
 _RESPITE_SECONDS = 40
+
+_probe = httpx.Client(headers={"Authorization": f"Bearer {TOKEN}"}, timeout=1, trust_env=False)
+
+
+class ServingReplica(Operator):
+    """Serves the HTTP Inboxes, and counts as ready only once they can reach their keys."""
+
+    def __init__(self, namespace: Namespace, **options: object) -> None:
+        address = f"{HOST}:{free_port()}"
+        super().__init__(namespace, "--inbox-address", address, **options)
+        self.inboxes_url = f"http://{address}/inbox/{namespace.name}"
+
+    def is_ready(self) -> bool:
+        with suppress(httpx.TransportError):
+            # With no key, it is refused at the last step.
+            return super().is_ready() and _probe.post(f"{self.inboxes_url}/key", json={}).status_code == 400
+        return False
 
 
 class Replicas:
