@@ -29,6 +29,8 @@ def configure(level: str, style: str) -> None:
     logging.getLogger(_OURS).setLevel(level.upper())
     # kopf formats bodies and responses into its messages. The watches report their own failures.
     logging.getLogger("kopf").setLevel(logging.CRITICAL + 1)
+    # It logs each failure to connect as an error. The Inbox or the step says why.
+    logging.getLogger("aiormq.connection").setLevel(logging.CRITICAL + 1)
     logging.captureWarnings(True)
 
 
