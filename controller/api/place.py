@@ -41,3 +41,17 @@ class Place(Stored):
 
 def position_at(moment: float) -> int:
     return int(moment * 1e6)
+
+
+class Positions:
+    """Gives each behind all that are known, also if whoever numbered those had a clock that was ahead."""
+
+    def __init__(self) -> None:
+        self._last = 0
+
+    def next(self, now: float) -> int:
+        self._last = max(position_at(now), self._last + 1)
+        return self._last
+
+    def note(self, position: int) -> None:
+        self._last = max(self._last, position)

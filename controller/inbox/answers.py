@@ -17,11 +17,11 @@ from controller.cluster.client import path_of
 from controller.cluster.listing import name_of
 from controller.cluster.objects import annotate
 from controller.inbox.delivery import DEAD_LETTER_LABEL, REPLAYED, Delivery, name_prefix, operation_name
+from controller.inbox.keys import delivery_annotation
 from controller.inbox.lookup import belongs
 from controller.inbox.questions import QUESTION_PREFIX, Answer, Found, Question
 from controller.inbox.row_keys import entry_in
 from controller.inbox.showing import show
-from controller.inbox.store import delivery_annotation
 from controller.inbox.typed_key import TypedKey, read_key
 from controller.ports import wherever_kept
 

@@ -20,6 +20,7 @@ from controller.api.object_view import ObjectView
 from controller.api.problems import Waiting
 from controller.cluster.client import MERGE_PATCH, OPERATOR, path_of
 from controller.cluster.secrets import read_secret
+from controller.inbox.admissions import Filtered, Unfit
 from controller.inbox.definition import Inbox, open_spec
 from controller.inbox.delivery import (
     DEAD_LETTER_LABEL,
@@ -29,9 +30,10 @@ from controller.inbox.delivery import (
     Identity,
     operation_name,
 )
-from controller.inbox.intake import Filtered, Intake, Unfit, delivery_of, operation_for
+from controller.inbox.intake import Intake
+from controller.inbox.keys import Arrival
 from controller.inbox.message import Message
-from controller.inbox.store import Arrival
+from controller.inbox.operations import delivery_of, operation_for
 from controller.inbox.unreadable import NOT_WHOLE, POSITION, READ_AGAIN, REPLAYED_AS, position_of
 
 _LONGEST_REASON = 600

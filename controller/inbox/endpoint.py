@@ -14,17 +14,18 @@ from controller.api.http_bodies import FORM
 from controller.api.limits import MAX_DELIVERY_BYTES
 from controller.api.problems import BackendError, Waiting
 from controller.api.tenant import working_for
+from controller.inbox.admissions import Admission, Filtered, New, Repeat, Unfit
 from controller.inbox.bodies import Bodies
 from controller.inbox.dead_letters import DeadLetters
 from controller.inbox.definition import Inbox
 from controller.inbox.handshakes import cloudevents_consent, slack_handshake, slack_ssl_check
-from controller.inbox.intake import Admission, Filtered, Intake, New, Repeat, Unfit
+from controller.inbox.intake import Intake
+from controller.inbox.keys import AtCap, Entry, Full
 from controller.inbox.message import TOO_LARGE, Message, charset_of, media_type
 from controller.inbox.proofs import Headers
 from controller.inbox.replies import RETRY_SOON, Refusal, ending, problem, reply
 from controller.inbox.runner import Runner
 from controller.inbox.senders import CREDENTIAL_HEADERS, Sender
-from controller.inbox.store import AtCap, Entry, Full
 from controller.inbox.verifier import Verifier
 
 _PATH = re.compile(r"/inbox/([^/]+)/([^/]+)(?:/([a-z0-9][-a-z0-9.]{0,62}))?/?")

@@ -9,22 +9,24 @@ from dataclasses import dataclass
 
 from controller.api.base import Json, JsonObject, seconds
 from controller.api.canonical import canonical, digest
-from controller.api.names import API_VERSION, DELIVERY, LANE_LABEL, PLACE, Owner
+from controller.api.names import LANE_LABEL, PLACE, Owner
 from controller.api.owners import check_inputs
 from controller.api.place import Place
 from controller.api.problems import Invalid, Waiting
 from controller.backends.kubernetes.services import ClusterServices
 from controller.cluster.client import Rejected
 from controller.cluster.events import post_event
+from controller.inbox.admissions import Admission, Filtered, New, Repeat, Unfit
 from controller.inbox.definition import Inbox, open_spec
-from controller.inbox.delivery import ALIAS_LABEL, INBOX_LABEL, Delivery, Flaw, Identity, operation_name
+from controller.inbox.delivery import ALIAS_LABEL, Delivery, Identity, operation_name
+from controller.inbox.keys import Arrival, Entry, Keys
 from controller.inbox.message import Message
 from controller.inbox.object_keys import ObjectKeys
+from controller.inbox.operations import delivery_of, operation_for, steps_hash
 from controller.inbox.order import place_of
 from controller.inbox.pending import PendingByInbox
 from controller.inbox.row_keys import RowKeys
-from controller.inbox.store import Arrival, Entry, Keys
-from controller.inbox.stored import StoredInboxes
+from controller.inbox.standing import StoredInboxes
 from controller.program.checks import check_owner, check_with_template
 
 _SHOWN_KEY_LENGTH = 255
@@ -32,34 +34,6 @@ _SHOWN_KEY_LENGTH = 255
 _TRUSTED_SHARE_OF_RETENTION = 0.9
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class New:
-    entry: Entry
-
-
-@dataclass(frozen=True, slots=True)
-class Repeat:
-    entry: Entry
-
-
-@dataclass(frozen=True, slots=True)
-class Filtered:
-    pass
-
-
-@dataclass(frozen=True, slots=True)
-class Unfit:
-    """Nothing was stored, so the message must be refused or become a dead letter."""
-
-    flaw: Flaw
-    reason: str
-    name: str | None = None  # of the Operation that its key belongs to
-    detail: str = ""  # more of the reason, which the sender is not told
-
-
-Admission = New | Repeat | Filtered | Unfit
 
 
 @dataclass(frozen=True, slots=True)
@@ -304,7 +278,7 @@ class Intake:
         self, inbox: Inbox, message: Message, entry: Entry, delivery: Delivery, inputs: JsonObject
     ) -> Entry:
         """Apply an Operation again that was deleted before its end."""
-        if _steps_hash(inbox) == delivery.steps:
+        if steps_hash(inbox) == delivery.steps:
             operation = operation_for(inbox, entry.name, inputs, delivery)
             if await self.assign_place(inbox, message, operation) is None:
                 return (await (await self.keys(inbox)).create([Arrival(operation, is_capped=False)]))[0]
@@ -335,50 +309,6 @@ def _is_another_arrival(first: Delivery, inbox: Inbox, message: Message) -> bool
         return False
     # A record without `arrival` has GitHub's delivery id as its key.
     return (first.arrival or first.key) != message.arrival
-
-
-def _steps_hash(inbox: Inbox) -> str:
-    """Not of what a Template holds, since an Operation keeps the revision that it started with."""
-    return digest(inbox.declared.get("steps", inbox.declared.get("template")))
-
-
-def delivery_of(
-    inbox: Inbox, message: Message, inputs: JsonObject, key: str | None, origin: str | None = None
-) -> Delivery:
-    return Delivery(
-        format=1,
-        inbox=inbox.name,
-        key=key and key.encode(errors="replace").decode(),
-        nonce=message.nonce,
-        template=inbox.declared.get("inputs"),
-        inputs=digest(inputs),
-        steps=_steps_hash(inbox),
-        origin=origin,
-        arrival=message.arrival,
-        identity=digest(message.identity) if message.arrival and inbox.key_template else None,
-    )
-
-
-def operation_for(inbox: Inbox, name: str, inputs: JsonObject, delivery: Delivery) -> JsonObject:
-    """It has no owner reference: Operations outlive their Inbox."""
-    spec = open_spec(inbox)
-    copied = ("steps", "template", "outputs", "serviceAccountName", "deadline")
-    return {
-        "apiVersion": API_VERSION,
-        "kind": "Operation",
-        "metadata": {
-            "namespace": inbox.namespace,
-            "name": name,
-            "labels": {INBOX_LABEL: inbox.label},
-            "annotations": {DELIVERY: delivery.annotation(), **inbox.marks},
-        },
-        "spec": {
-            **{field: inbox.declared[field] for field in copied if field in inbox.declared},
-            "inputs": inputs,
-            "ttlAfterSuccess": spec.ttl_after_success,
-            "retention": spec.retention,
-        },
-    }
 
 
 async def _explain(message: Message, error: Invalid) -> str:

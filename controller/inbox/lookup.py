@@ -16,7 +16,7 @@ from controller.cluster.client import METADATA_LIST, OPERATOR, Cluster, path_of
 from controller.cluster.objects import each_in
 from controller.engine.journal import Receipt
 from controller.inbox.delivery import DEAD_LETTER_LABEL, INBOX_LABEL, Delivery, inbox_label, operation_name
-from controller.inbox.store import entry_of
+from controller.inbox.keys import entry_of
 from controller.inbox.typed_key import TypedKey
 from controller.ports import KeptElsewhere, RecordStore
 from controller.state.lanes import Lanes

@@ -15,9 +15,9 @@ from controller.cluster.objects import each_in
 from controller.inbox.bookmark import SecretBookmark
 from controller.inbox.definition import Inbox, open_spec
 from controller.inbox.delivery import ALIAS_LABEL, INBOX_LABEL, Delivery
+from controller.inbox.keys import Arrival, AtCap, Entry, Full, delivery_annotation, entry_of
 from controller.inbox.pending import PendingByInbox, PendingOperations
 from controller.inbox.status import Counts
-from controller.inbox.store import Arrival, AtCap, Entry, Full, delivery_annotation, entry_of
 from controller.ports import wherever_kept
 
 # Not every sender tries again, so going over maxPending just after a start is better than a refusal.
@@ -110,7 +110,7 @@ class ObjectKeys:
     async def _entry(self, name: str, operation: JsonObject | None) -> Entry | None:
         if operation and (place := Place.of(operation)):
             # A reader that has lost the Lease may have stored it since this one took over.
-            (await self._pending_so_far()).note_position(place.position)
+            (await self._pending_so_far()).positions.note(place.position)
         lender = lender_in(operation["spec"], self._namespace) if operation else self._inbox.lender
         lender = lender if lender and self._services.listings.covers(lender) else None
         # The key may have run before `template` was edited.
@@ -130,7 +130,7 @@ class ObjectKeys:
             await put_parts(self._cluster, Owner("Operation", self._namespace, entry.name), entry.uid, parts)
 
     async def next_position(self) -> int:
-        return (await self._pending()).next_position(self._services.clock())
+        return (await self._pending()).positions.next(self._services.clock())
 
     async def take_over(self) -> None:
         """The watch may not have shown what its last reader stored."""
@@ -141,7 +141,7 @@ class ObjectKeys:
         pending_operations = await self._pending_so_far()
         async for body in each_in(self._cluster, path, selector, accept=METADATA_LIST):
             if place := Place.of(body):
-                pending_operations.note_position(place.position)
+                pending_operations.positions.note(place.position)
 
     async def wait_for_room(self, spec: Callable[[], InboxSpec], patience: float) -> int:
         pending_operations = await self._pending_by_inbox.of(self._inbox)

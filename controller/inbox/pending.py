@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from controller.api.base import JsonObject
 from controller.api.inbox import InboxSpec
-from controller.api.place import Place, position_at
+from controller.api.place import Place, Positions
 from controller.api.quantity import bytes_in
 from controller.api.status import Phase
 from controller.cluster.listing import Name, name_of
@@ -38,7 +38,7 @@ class PendingOperations:
         self._unfinished: set[str] = set()
         self._unseen: dict[str, _Unseen] = {}
         self._changed = asyncio.Event()
-        self._last_position = 0
+        self.positions = Positions()
 
     def __contains__(self, name: str) -> bool:
         return name in self._unfinished or name in self._unseen
@@ -67,14 +67,6 @@ class PendingOperations:
             self.forget_unseen(name)
             raise
 
-    def next_position(self, now: float) -> int:
-        """Behind all that are known, also if whoever numbered those had a clock that was ahead."""
-        self._last_position = max(position_at(now), self._last_position + 1)
-        return self._last_position
-
-    def note_position(self, position: int) -> None:
-        self._last_position = max(self._last_position, position)
-
     def forget_unseen(self, name: str) -> None:
         self._unseen.pop(name, None)
 
@@ -93,7 +85,7 @@ class PendingOperations:
             else:
                 names.discard(name)
         if operation and unfinished and (place := Place.of(operation)):
-            self.note_position(place.position)
+            self.positions.note(place.position)
         self.storage.note_operation(name, operation, unfinished)
         if not unfinished:
             self.wake()

@@ -13,13 +13,14 @@ from controller.api.problems import BackendError, Invalid, Waiting
 from controller.cluster.backoff import backoff
 from controller.connections.brokers import KEY_HEADER, BrokerError, Consumer, Received, Unsuitable, driver_for
 from controller.connections.live import LiveConnection
+from controller.inbox.admissions import Unfit
 from controller.inbox.bookmark import KeptBookmark
 from controller.inbox.dead_letters import DeadLetters
 from controller.inbox.definition import Inbox, open_spec
-from controller.inbox.intake import Intake, Unfit
+from controller.inbox.intake import Intake
+from controller.inbox.keys import AtCap, Full, Keys
 from controller.inbox.message import Message, charset_of, media_type
 from controller.inbox.status import Health
-from controller.inbox.store import AtCap, Full, Keys
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 10.0
 # A busy source is at its limit much of the time. Only a lasting pause is worth a status write.

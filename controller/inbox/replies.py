@@ -8,7 +8,7 @@ from aiohttp import web
 from controller.api.base import Json
 from controller.api.canonical import canonical
 from controller.api.status import Phase
-from controller.inbox.store import Entry
+from controller.inbox.keys import Entry
 
 RETRY_SOON = {"Retry-After": "1"}
 

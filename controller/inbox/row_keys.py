@@ -19,12 +19,12 @@ from controller.backends.postgresql.rows import Columns, Row, settled
 from controller.inbox.bookmark import StoredBookmark
 from controller.inbox.definition import Inbox, open_spec
 from controller.inbox.delivery import ALIAS_LABEL, INBOX_LABEL
+from controller.inbox.keys import Arrival, Entry, Full, entry_of
 from controller.inbox.status import Counts
-from controller.inbox.store import Arrival, Entry, Full, entry_of
 from controller.ports import wherever_kept
 
 if TYPE_CHECKING:
-    from controller.inbox.stored import StoredInboxes
+    from controller.inbox.standing import StoredInboxes
 
 MESSAGE_PAGE = "message"
 # How soon another replica's work is noticed: at first, and after a long wait.
@@ -127,7 +127,7 @@ class RowKeys:
 
     async def next_position(self) -> int:
         """For people: the store numbers its lanes itself."""
-        return self._stored.next_position()
+        return self._stored.positions.next(self._services.clock())
 
     async def take_over(self) -> None: ...
 

@@ -30,8 +30,8 @@ from controller.inbox.follow import follow_secret
 from controller.inbox.intake import Intake
 from controller.inbox.pump import Feed, Pump, feed_through
 from controller.inbox.schedule import open_schedule
+from controller.inbox.standing import Standing, StoredInboxes, no_store
 from controller.inbox.status import Counts, Health, Ticks, at_cap, status_for
-from controller.inbox.stored import Standing, StoredInboxes, no_store
 from controller.inbox.verifier import Verifier
 from controller.reconcile.lending import sound_revision, template_for
 from controller.reconcile.secrets import SecretResolver

@@ -23,7 +23,7 @@ from controller.inbox.intake import Intake
 from controller.inbox.pending import PendingByInbox
 from controller.inbox.runner import Runner
 from controller.inbox.server import Listener, serve
-from controller.inbox.stored import StoredInboxes
+from controller.inbox.standing import StoredInboxes
 
 __all__ = ["InboxService", "Listener"]
 

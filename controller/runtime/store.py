@@ -17,7 +17,7 @@ from controller.cluster.subscriptions import EventType
 from controller.cluster.tasks import cancel_and_wait
 from controller.inbox.moving_in import MovingIn
 from controller.inbox.showing import Showing
-from controller.inbox.stored import StoredInboxes
+from controller.inbox.standing import StoredInboxes
 from controller.runtime.metrics import store_up
 from controller.runtime.row_workers import RowWorkers
 from controller.runtime.work_queue import Limits

@@ -4,8 +4,8 @@ import asyncio
 import json
 
 from controller.api.problems import BackendError, Waiting
+from controller.inbox.admissions import Unfit
 from controller.inbox.definition import read_inbox
-from controller.inbox.intake import Unfit
 from controller.inbox.message import Message
 from tests.simulation import steps
 from tests.simulation.story import CALM

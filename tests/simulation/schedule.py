@@ -5,9 +5,9 @@ import asyncio
 from controller.api.base import moment_of
 from controller.api.names import RECONCILE
 from controller.api.problems import BackendError, Waiting
+from controller.inbox.admissions import New, Repeat
 from controller.inbox.definition import read_inbox
 from controller.inbox.delivery import operation_name
-from controller.inbox.intake import New, Repeat
 from controller.inbox.message import Message
 from tests.simulation import steps
 from tests.simulation.lanes import LaneStory

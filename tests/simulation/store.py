@@ -15,14 +15,14 @@ from controller.backends.postgresql.database import Database, StoreError
 from controller.backends.postgresql.rows import Row
 from controller.cluster import tasks
 from controller.cluster.clock import ServerClock
-from controller.inbox import moving_in, showing, stored
+from controller.inbox import moving_in, showing, standing
 from controller.runtime import row_workers
 
 _POLLS = (
     (row_workers, "POLL_SECONDS"),
     (row_workers, "SWEEP_SECONDS"),
     (row_workers, "RENEW_SECONDS"),
-    (stored, "_CHECK_SECONDS"),
+    (standing, "_CHECK_SECONDS"),
     (showing, "_ROUND_SECONDS"),
     (moving_in, "_RETRY_SECONDS"),
 )

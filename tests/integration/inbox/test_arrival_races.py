@@ -10,8 +10,9 @@ from controller.backends.kubernetes.services import ClusterServices
 from controller.cluster.client import Unreachable
 from controller.cluster.kubernetes_client import KubernetesCluster
 from controller.expressions.templates import Templates
+from controller.inbox.admissions import New, Repeat
 from controller.inbox.definition import read_inbox
-from controller.inbox.intake import Intake, New, Repeat
+from controller.inbox.intake import Intake
 from controller.inbox.message import Message
 from controller.inbox.pending import PendingByInbox
 from tests.integration.inbox.support import charging_inbox

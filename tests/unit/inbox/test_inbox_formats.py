@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections import deque
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,8 +17,8 @@ from controller.inbox.bookmark import notes_in, secret_for
 from controller.inbox.dead_letters import pack, unpack
 from controller.inbox.delivery import Delivery, inbox_label, operation_name
 from controller.inbox.endpoint import message_of as request_message
-from controller.inbox.intake import delivery_of
 from controller.inbox.message import Message
+from controller.inbox.operations import delivery_of
 from controller.inbox.pump import message_of
 from controller.inbox.senders import SENDERS
 
@@ -35,8 +34,11 @@ def kafka_message(*headers, timestamp=1700000000000):
 
 
 async def amqp_message():
-    channel = SimpleNamespace(closing=asyncio.Future(), on_consumer_cancel_callbacks=set(), is_closed=False)
-    consumer = amqp._Consumer(LINK, "q", channel, deque([2]), may_be_stream=False)
+    channel = SimpleNamespace(
+        closing=asyncio.Future(), on_consumer_cancel_callbacks=set(), is_closed=False, number=1
+    )
+    (reader := CuttingReader()).sizes_on(1).append(2)
+    consumer = amqp._Consumer(LINK, "q", channel, reader, may_be_stream=False)
     header = SimpleNamespace(properties=aiormq.spec.Basic.Properties(message_id="m"))
     await consumer.take(SimpleNamespace(header=header, body=b"{}", delivery_tag=1, routing_key="q"))
     return message_of((await consumer.receive(1))[0])

@@ -9,16 +9,17 @@ from controller.api.problems import Invalid
 from controller.api.quantity import bytes_in
 from controller.backends.kubernetes.services import ClusterServices
 from controller.expressions.templates import Templates
+from controller.inbox.admissions import New, Repeat, Unfit
 from controller.inbox.dead_letters import DeadLetters
 from controller.inbox.definition import check_inbox, read_inbox
 from controller.inbox.delivery import DEAD_LETTER_LABEL, INBOX_LABEL
 from controller.inbox.endpoint import message_of
-from controller.inbox.intake import Intake, New, Repeat, Unfit
+from controller.inbox.intake import Intake
+from controller.inbox.keys import AtCap, Full
 from controller.inbox.message import Message
 from controller.inbox.pending import PendingByInbox
 from controller.inbox.senders import SENDERS
 from controller.inbox.status import at_cap, status_for
-from controller.inbox.store import AtCap, Full
 from tests.simulation.api_server import NAMESPACE, InMemory
 
 

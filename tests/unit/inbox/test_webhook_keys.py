@@ -10,11 +10,12 @@ from controller.api.http_bodies import FORM
 from controller.api.http_source import HttpSource
 from controller.backends.kubernetes.services import ClusterServices
 from controller.expressions.templates import Templates
+from controller.inbox.admissions import Unfit
 from controller.inbox.dead_letters import pack, unpack
 from controller.inbox.definition import read_inbox
 from controller.inbox.delivery import operation_name
 from controller.inbox.endpoint import message_of
-from controller.inbox.intake import Intake, Unfit
+from controller.inbox.intake import Intake
 from controller.inbox.pending import PendingByInbox
 from controller.inbox.senders import sender_of
 from tests.simulation.api_server import NAMESPACE, InMemory

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from controller.api.base import JsonObject
 from controller.api.object_view import ObjectView
-from controller.api.place import position_at
+from controller.api.place import Positions
 from controller.api.problems import BackendError, Waiting
 from controller.api.store_mark import StoreMark, is_binding, mark_in, way_out
 from controller.backends.postgresql.inboxes import TRUSTED_SECONDS, Checked, Tally, check_inboxes, tally_of
@@ -77,7 +77,7 @@ class StoredInboxes:
         self._failures_at_check = -1
         self._is_due = asyncio.Event()
         self._has_checked = asyncio.Event()
-        self._last_position = 0
+        self.positions = Positions()
 
     def notice(self, body: JsonObject) -> None:
         key, mark = _key_of(name_of(body)), mark_in(ObjectView(body).status)
@@ -182,7 +182,3 @@ class StoredInboxes:
             self._tallied[key] = revision, began + (time.monotonic() - began) / _SHARE_FOR_COUNTING
         reached = mark.replace(revision=max(revision, mark.revision)) if mark and not mark.is_waived else None
         return Counts(tally.dead_letters, pending=tally.pending, mark=reached)
-
-    def next_position(self) -> int:
-        self._last_position = max(position_at(self._database.clock()), self._last_position + 1)
-        return self._last_position
