@@ -11,6 +11,7 @@ import aiormq
 from controller.api.connection import ConnectionSpec
 from controller.api.inbox import OutboxSource
 from controller.connections import amqp, kafka, sqs
+from controller.connections.amqp_frames import CuttingReader
 from controller.connections.live import LiveConnection
 from controller.inbox import outbox
 from controller.inbox.bookmark import notes_in, secret_for
