@@ -82,9 +82,11 @@ class Claims:
         return claim.row if (claim := await self.current(owner)) else await self.records.read(owner)
 
     async def write(self, claim: Claim, columns: Columns) -> None:
-        claim.is_current = False
-        claim.row = await self.records.write(claim.row, columns)
-        claim.is_current = True
+        try:
+            claim.row = await self.records.write(claim.row, columns)
+        except Exception:
+            claim.is_current = False
+            raise
 
     async def release(self, key: Owner, delay: float | None) -> None:
         """`delay` is the time until its next pass. Raises Stale if that is to be now."""

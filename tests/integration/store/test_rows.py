@@ -107,6 +107,14 @@ def test_an_older_version_is_skipped(shared_inbox, billing):
     assert charged(billing) == ["2", "10"]
 
 
+def test_items_side_by_side_do_not_trip_over_each_others_writes(shared_inbox, shared_operator, billing, name):
+    each = {"items": [str(number) for number in range(60)], "key": "${item}"}
+    url = shared_inbox(steps=[charge_step(name, "${item}", forEach=each)], outputs={})
+    assert send(url, "a", order("a")).status_code == 201
+    assert sorted(charged(billing)) == sorted(each["items"])
+    assert [line for line in shared_operator.log().splitlines() if name in line and "not sent" in line] == []
+
+
 def test_max_pending_counts_rows(shared_inbox, billing):
     url, held = shared_inbox(AT_ONCE, maxPending=2), billing.hold("POST /charges", times=None)
     assert [send(url, key, order(key)).status_code for key in "abac"] == [202, 202, 409, 429]
