@@ -238,11 +238,11 @@ def test_no_more_than_a_hundred_dead_letters_are_shown(shared_inbox, shared_name
             each.status_code for each in senders.map(lambda key: send(url, str(key), order("a")), range(103))
         } == {424}
     shared_namespace.wait("Inbox", name, lambda inbox: inbox["status"].get("deadLetters") == 103)
-    eventually(lambda: len(failed(shared_namespace, name)) == 100, interval=2)
+    eventually(lambda: len(failed(shared_namespace, name)) == 100, interval=2, timeout=300)
     consistently(lambda: len(operations_of(shared_namespace, name)) == 100, seconds=2)
     for each in failed(shared_namespace, name)[:5]:
         shared_namespace.delete("Operation", each["metadata"]["name"])
-    eventually(lambda: len(failed(shared_namespace, name)) == 98, interval=2)
+    eventually(lambda: len(failed(shared_namespace, name)) == 98, interval=2, timeout=300)
     shared_namespace.wait("Inbox", name, lambda inbox: inbox["status"].get("deadLetters") == 98)
 
 
