@@ -76,6 +76,13 @@ class RowKeys:
             await wherever_kept(self._services.receipts, row.key)
             if (row := await self._records.read(row.key)).is_unconfirmed:
                 raise Waiting(f"the Receipt of Operation {name} is moving into the store")
+        # Until the leader has noted its deletion, a repeat would be acknowledged and not resume it.
+        if (
+            row.is_shown
+            and row.opened_at
+            and not await self._services.owners.find(row.kind, row.namespace, name)
+        ):
+            raise Waiting(f"Operation {name} is being made or deleted")
         return entry_in(row)
 
     async def find_by_alias(self, alias: str) -> str | None:

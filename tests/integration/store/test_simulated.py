@@ -15,3 +15,7 @@ def test_the_promise_holds(postgres, story, seeds):
             run_schedule(seed, story=story, store_url=postgres.url_with_login())
         except BrokenPromise as broken:
             pytest.fail(f"seed {seed}: {broken}")
+
+
+def test_a_repeat_resumes_an_operation_whose_deletion_the_store_has_yet_to_hear_of(postgres):
+    run_schedule(1749, store_url=postgres.url_with_login())
