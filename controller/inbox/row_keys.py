@@ -76,13 +76,12 @@ class RowKeys:
             await wherever_kept(self._services.receipts, row.key)
             if (row := await self._records.read(row.key)).is_unconfirmed:
                 raise Waiting(f"the Receipt of Operation {name} is moving into the store")
+        return await self._entry(row)
+
+    async def _entry(self, row: Row) -> Entry | None:
         # Until the leader has noted its deletion, a repeat would be acknowledged and not resume it.
-        if (
-            row.is_shown
-            and row.opened_at
-            and not await self._services.owners.find(row.kind, row.namespace, name)
-        ):
-            raise Waiting(f"Operation {name} is being made or deleted")
+        if row.is_shown and row.opened_at and not await self._services.owners.find(*row.key[:3]):
+            raise Waiting(f"Operation {row.name} is being made or deleted")
         return entry_in(row)
 
     async def find_by_alias(self, alias: str) -> str | None:
@@ -105,7 +104,7 @@ class RowKeys:
         return entries
 
     async def _write(self, arrivals: Sequence[Arrival], rows: Sequence[Row]) -> list[Entry | Refusal]:
-        known = [entry_in(row) for row in rows]
+        known = [await self._entry(row) for row in rows]
         free = [index for index, entry in enumerate(known) if not (entry and (entry.uid or entry.end))]
         runner = self._records.runner
         with runner.reserving(self._inbox.namespace, len(free)) if runner else nullcontext(0) as room:

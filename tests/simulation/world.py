@@ -239,7 +239,12 @@ class World:
         """With the records of its pages put back in."""
         owner = owner_of(manifest)
         row = self.store and self.store.rows.get(owner.unlent)
-        if row and row.receipt and not self.api.get("Receipt", owner.receipt_name, owner.home):
+        is_run_as_row = row and row.operation and not row.is_shown  # then any copy is from before
+        if (
+            row
+            and row.receipt
+            and (is_run_as_row or not self.api.get("Receipt", owner.receipt_name, owner.home))
+        ):
             return {"kind": "Receipt", "metadata": {}, "spec": row.as_kept().spec}
         body = self.api.get("Receipt", owner.receipt_name, owner.home)
         if body is None or "pages" not in body["spec"]:
