@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack, nullcontext
 from functools import partial
 
+import httpx
 from rich.console import Console
 
 from benchmarks.bench import print_table
@@ -105,10 +106,17 @@ def share(total: int, part: int, parts: int) -> range:
 def drain(workload: Workload, replicas: Replicas, person: Person, patience: float) -> list[str]:
     """Wait until nothing is unfinished, or nothing moves any more. Gives what is left."""
     workload.billing.clear_faults()
-    last_state, deadline = None, 0.0
+    last_state, deadline = None, time.monotonic() + patience
     while True:
         replicas.revive()
-        operations = workload.namespace.list("Operation")
+        try:
+            operations = workload.namespace.list("Operation")
+        except httpx.HTTPError as error:  # an overloaded API server gives up on a long listing
+            if time.monotonic() > deadline:
+                raise
+            console.print(f"Listing again: {error}")
+            time.sleep(10)
+            continue
         waiting = workload.unfinished(operations)
         state = (len(waiting), len(set(workload.arrivals())))
         if state != last_state:
