@@ -156,8 +156,7 @@ def annotation_of(body: JsonObject | None, name: str) -> str | None:
 
 
 def is_observed(body: JsonObject) -> bool:
-    """Whether the status describes the present spec."""
-    return bool(status_of(body).get("observedGeneration") == body["metadata"]["generation"])
+    return Subject.of(body["kind"], body).is_observed
 
 
 def is_stalled(body: JsonObject) -> bool:

@@ -169,9 +169,12 @@ def _answered(run: Run, event: Answered, now: float) -> Move:
 
 
 def _recheck_at(since: float | None, now: float, retry_after: float | None) -> float:
-    """Backs off with the time spent waiting, which needs no counter in the Receipt."""
-    waited = now - (since or now)
-    return now + max(min(max(waited / 4, SHORTEST_RECHECK), LONGEST_RECHECK), retry_after or 0)
+    return now + max(recheck_delay(now - (since or now), SHORTEST_RECHECK), retry_after or 0)
+
+
+def recheck_delay(waited: float, shortest: float) -> float:
+    """It grows with the time waited so far, so it needs no counter in the Receipt."""
+    return min(max(shortest, waited / 4), LONGEST_RECHECK)
 
 
 def _looked(run: Run, event: LookedUp, now: float) -> Move:

@@ -19,7 +19,7 @@ from controller.cluster.events import post_event
 from controller.inbox.admissions import Admission, Filtered, New, Repeat, Unfit
 from controller.inbox.definition import Inbox, open_spec
 from controller.inbox.delivery import ALIAS_LABEL, Delivery, Identity, operation_name
-from controller.inbox.keys import Arrival, Entry, Keys
+from controller.inbox.keys import Arrival, Entry, Keys, OutOfReach
 from controller.inbox.message import Message
 from controller.inbox.object_keys import ObjectKeys
 from controller.inbox.operations import delivery_of, operation_for, steps_hash
@@ -74,7 +74,7 @@ class Intake:
         if self.stored and await self.stored.has_rows(inbox):
             return RowKeys(self.stored, inbox)
         if inbox.is_marked and not self.stored:
-            raise Waiting("the Inbox cannot reach its keys; its status says why")
+            raise OutOfReach
         return ObjectKeys(self.services, self.pending_by_inbox, inbox)
 
     async def warn(self, inbox: Inbox, operation: str, reason: str, message: str) -> None:
@@ -96,9 +96,10 @@ class Intake:
         [stored] = await self._store(keys, [(message, look)]) if isinstance(look, _Unseen) else [look]
         return await self._settle(inbox, message, stored)
 
-    async def admit_in_order(self, inbox: Inbox, messages: Sequence[Message]) -> AsyncIterator[Admission]:
+    async def admit_in_order(
+        self, inbox: Inbox, keys: Keys, messages: Sequence[Message]
+    ) -> AsyncIterator[Admission]:
         """As `admit` for each, with one write for those in a row that are new. At most `created_at_once`."""
-        keys = await self.keys(inbox)
         looks = await asyncio.gather(
             *(self._look(inbox, keys, each) for each in messages), return_exceptions=True
         )

@@ -17,6 +17,11 @@ if TYPE_CHECKING:  # slow to load, and the command line needs none
     from controller.inbox.bookmark import KeptBookmark
 
 
+class OutOfReach(Waiting):
+    def __init__(self) -> None:
+        super().__init__("the Inbox cannot reach its keys; its status says why")
+
+
 class Full(Waiting):
     """At `maxPending`, or else at `maxStored`."""
 
@@ -74,7 +79,7 @@ class Keys(Protocol):
     """Of one Inbox."""
 
     received_at_once: int
-    created_at_once: int
+    created_at_once: int  # and so, how many a broker need hand out ahead
 
     async def find(self, name: str) -> Entry | None: ...
 

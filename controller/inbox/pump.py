@@ -148,12 +148,12 @@ class Pump:
         try:
             while count < len(messages):
                 inbox = self._inbox()
-                at_once = (await self._intake.keys(inbox)).created_at_once
+                keys = await self._intake.keys(inbox)
                 # Copies, so that a message which has to wait does not keep its decoded body.
-                some = [replace(message) for message in messages[count : count + at_once]]
+                some = [replace(message) for message in messages[count : count + keys.created_at_once]]
                 with MESSAGES.holding(inbox.namespace) as hold:
                     await hold.take(sum(len(each.raw) + decoded_size(each.raw) for each in some), "message")
-                    async for admission in self._intake.admit_in_order(inbox, list(some)):
+                    async for admission in self._intake.admit_in_order(inbox, keys, list(some)):
                         message = some.pop(0)
                         if isinstance(admission, Unfit):
                             await DeadLetters(self._intake).add(inbox, message, admission)

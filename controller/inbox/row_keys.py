@@ -30,6 +30,7 @@ MESSAGE_PAGE = "message"
 # How soon another replica's work is noticed: at first, and after a long wait.
 _FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.25, 1.0
 _ROOM_RECHECK_SECONDS = 0.1
+_SHOWN_WITHIN_SECONDS = 30.0  # or else it runs as a row: its Inbox may be showing all that it can
 
 
 def with_operation(row: Row, operation: JsonObject, now: float) -> Columns:
@@ -120,6 +121,9 @@ class RowKeys:
         given = {"uid": services.new_id(), "generation": 1, "creationTimestamp": timestamp(now)}
         operation = operation | {"metadata": operation["metadata"] | given}
         columns = with_operation(row, operation, now) | self._records.claim_columns(is_claimed)
+        if row.receipt:
+            # It has been an object, and only as one does it keep the copy of its Receipt up to date.
+            columns |= {"needs_person": True, "claimed_by": None, "due_at": now + _SHOWN_WITHIN_SECONDS}
         if_waiting = None
         # A dead letter fails without its turn, and so does one whose deadline passes.
         if columns.get("lane") and DEAD_LETTER not in operation["metadata"]["annotations"]:

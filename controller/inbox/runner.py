@@ -5,9 +5,7 @@ On etcd the leader looks after every Inbox. With a store, whichever replica has 
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Coroutine, Hashable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -19,7 +17,6 @@ from controller.api.inbox import ScheduleSource
 from controller.api.names import lender_in
 from controller.api.problems import BackendError, Invalid, Waiting, at
 from controller.api.revision import Revision
-from controller.cluster.client import MERGE_PATCH, OPERATOR, path_of
 from controller.cluster.listing import Name, name_of
 from controller.cluster.tasks import cancel_and_wait, set_within, surviving
 from controller.connections.brokers import BROKER_TYPES
@@ -31,7 +28,8 @@ from controller.inbox.intake import Intake
 from controller.inbox.pump import Feed, Pump, feed_through
 from controller.inbox.schedule import open_schedule
 from controller.inbox.standing import Standing, StoredInboxes, no_store
-from controller.inbox.status import Counts, Health, Ticks, at_cap, status_for
+from controller.inbox.status import Health, Ticks
+from controller.inbox.status_writer import StatusWriter
 from controller.inbox.verifier import Verifier
 from controller.reconcile.lending import sound_revision, template_for
 from controller.reconcile.secrets import SecretResolver
@@ -39,8 +37,6 @@ from controller.reconcile.secrets import SecretResolver
 Job = Callable[[], Coroutine[Any, Any, object]]
 
 _RETRY_SECONDS = 1
-# Counts change with each message, and status must not.
-_SECONDS_BETWEEN_COUNTS = 5
 # No watch tells of a change to a namespace's labels, by which a Template may allow it.
 _LENDER_RECHECK_SECONDS = 15
 _SUSPENDED = Health(None, "Suspended", "taking no new messages; set suspend to false to go on")
@@ -75,11 +71,7 @@ class Runner:
         self._leading, self._standing = self._part()
         self._has_questions = asyncio.Event()
         self._stale = asyncio.Event()
-        self._status_stale = asyncio.Event()
-        self._health: Health | None = None
-        self._source_health: Health | None = None
-        self._counts: Counts | None = None
-        self._ticks: Ticks | None = None
+        self._status = StatusWriter(intake, self._current, lambda: self._body, base_url)
         self._jobs: dict[Hashable, asyncio.Task[object]] = {}
 
     @property
@@ -95,18 +87,18 @@ class Runner:
             self.loaded.clear()
             self._stale.set()
         self._body = body
-        self._status_stale.set()
+        self._status.refresh()
         self._has_questions.set()
 
     def reload(self) -> None:
         self._stale.set()
 
-    async def set_leading(self, has_lease: bool) -> None:
-        """Also for when its standing with the store may have changed."""
+    async def review(self, has_lease: bool) -> None:
+        """For when the Lease, or its standing with the store, may have changed hands."""
         self._has_lease = has_lease
         if (part := self._part()) == (self._leading, self._standing):
             return
-        (self._leading, self._standing), self._ticks = part, None
+        (self._leading, self._standing), self._status.ticks = part, None
         self._stale.set()
         if not self._leading:
             # Not left to the next load, which needs the API server.
@@ -164,19 +156,23 @@ class Runner:
                 jobs[need] = partial(
                     follow_secret, self._services.cluster, inbox.namespace, need.name, self.reload
                 )
-        jobs |= {"status": self._keep_status, "counts": self._keep_counts, "retries": self._read_retried}
+        jobs |= {
+            "status": self._status.keep_status,
+            "counts": self._status.keep_counts,
+            "retries": self._read_retried,
+        }
         if self._stored and self._standing in (Standing.OBJECTS, Standing.UNMARKED):
             jobs["mark"] = partial(self._mark, self._stored)
         elif self._stored and not obstacle:
             jobs["questions"] = partial(self._answer_questions, self._stored)
-        self.inbox, self.verifier, self._health = inbox, verifier, obstacle or closed or health
+        self.inbox, self.verifier, self._status.health = inbox, verifier, obstacle or closed or health
         if self._body["metadata"]["generation"] == inbox.generation:
             self.loaded.set()
         await self._end(lambda key: key not in jobs)
         for key, job in jobs.items():
             if key not in self._jobs and (self._leading or isinstance(key, Named | _Shared)):
                 self._jobs[key] = asyncio.create_task(job())
-        self._status_stale.set()
+        self._status.refresh()
 
     async def _read(self, body: JsonObject) -> tuple[Inbox, Health | None]:
         """And why it takes no new messages, if it takes none."""
@@ -231,8 +227,8 @@ class Runner:
         """Also while the Inbox takes no messages, so that an edit of the line is noted when it is made."""
 
         def show(ticks: Ticks) -> None:
-            self._ticks = ticks
-            self._status_stale.set()
+            self._status.ticks = ticks
+            self._status.refresh()
 
         feed = Feed(
             "the schedule",
@@ -246,16 +242,16 @@ class Runner:
     async def _pump(self, feed: Feed, resolver: SecretResolver) -> None:
         def report(health: Health) -> None:
             health = Health(health.holds, health.reason, resolver.redactor.redact(health.message))
-            if health != self._source_health:
+            if health != self._status.source_health:
                 log.info("%s", health.message, extra={"owner": self._title})
-                self._source_health = health
-                self._status_stale.set()
+                self._status.source_health = health
+                self._status.refresh()
 
-        self._ticks = None
+        self._status.ticks = None
         try:
             await Pump(self._intake, self._current, report).run(feed)
         finally:
-            self._source_health = None
+            self._status.source_health = None
 
     def _current(self) -> Inbox:
         assert self.inbox
@@ -265,72 +261,14 @@ class Runner:
         ending = [self._jobs.pop(key) for key in list(self._jobs) if is_over(key)]
         await cancel_and_wait(ending)
 
-    async def _keep_status(self) -> NoReturn:
-        while True:
-            await self._status_stale.wait()
-            self._status_stale.clear()
-            inbox, health = self._current(), self._health or self._source_health
-            if health is None:
-                continue  # still connecting
-            if health.holds in ("Ready", "Reconciling"):
-                health = await self._health_at_cap(inbox) or health
-            url = None
-            if inbox.source and inbox.source.http and self._base_url is not None:
-                url = f"{self._base_url}/inbox/{inbox.namespace}/{inbox.name}"
-            current = self._body.get("status", {})
-            status = status_for(health, self._counts, inbox.generation, url, current, self._services.clock())
-            status |= self._ticks.fields() if self._ticks else {}
-            if status == current:
-                continue
-            if status.get("store") == current.get("store"):
-                status.pop("store", None)  # or it could bring back one that was just taken off
-            try:
-                await self._patch_status({"url": None, "stored": None, "pending": None, **status})
-            except BackendError:
-                self._status_stale.set()
-            # Lets the watch show this write, and bounds what a flapping source costs.
-            await asyncio.sleep(_RETRY_SECONDS)
-
-    async def _patch_status(self, status: JsonObject) -> None:
-        path, patch = f"{path_of('Inbox', self._namespace, self._name)}/status", {"status": status}
-        await self._services.cluster.request(OPERATOR, "PATCH", path, body=patch, content_type=MERGE_PATCH)
-
-    async def _health_at_cap(self, inbox: Inbox) -> Health | None:
-        with suppress(Waiting):
-            if inbox.spec and await (await self._intake.keys(inbox)).is_at_cap():
-                return at_cap(inbox.spec.max_stored, inbox.listing_command)
-        return None
-
-    async def _keep_counts(self) -> NoReturn:
-        pending_operations = await self._intake.pending_by_inbox.of(self._current())
-        was_at_cap, due = None, 0.0
-        try:
-            while True:
-                try:
-                    keys = await self._intake.keys(self._current())
-                    is_at_cap = await keys.is_at_cap()
-                    is_due = is_at_cap != was_at_cap or time.monotonic() >= due
-                    if is_due and (
-                        (counts := await keys.counts()) != self._counts or is_at_cap != was_at_cap
-                    ):
-                        self._counts, was_at_cap = counts, is_at_cap
-                        due = time.monotonic() + _SECONDS_BETWEEN_COUNTS
-                        self._status_stale.set()
-                        pending_operations.wake()  # it may be `maxStored` that has changed
-                except (BackendError, Waiting):
-                    self._counts = None
-                await asyncio.sleep(_RETRY_SECONDS)
-        finally:
-            self._counts = None
-
     async def _mark(self, stored: StoredInboxes) -> NoReturn:
         while True:
             try:
                 mark = await stored.first_mark(self._current())
-                await self._patch_status({"store": {"revision": None, "isWaived": None, **mark.wire()}})
+                await self._status.patch({"store": {"revision": None, "isWaived": None, **mark.wire()}})
             except (BackendError, Waiting) as error:
-                self._health = Health("Reconciling", "MovingIn", f"cannot use the store yet: {error}")
-                self._status_stale.set()
+                self._status.health = Health("Reconciling", "MovingIn", f"cannot use the store yet: {error}")
+                self._status.refresh()
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _answer_questions(self, stored: StoredInboxes) -> NoReturn:

@@ -121,7 +121,7 @@ class InboxService:
 
     async def _set_leading(self, leading: bool) -> None:
         self._is_leading = leading
-        await asyncio.gather(*(runner.set_leading(leading) for runner, _ in self._runners.values()))
+        await asyncio.gather(*(runner.review(has_lease=leading) for runner, _ in self._runners.values()))
 
     async def stop(self) -> None:
         self._endpoint.drain()

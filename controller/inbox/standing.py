@@ -23,6 +23,7 @@ from controller.cluster.listing import Name, name_of
 from controller.cluster.tasks import set_within
 from controller.inbox.definition import Inbox
 from controller.inbox.delivery import inbox_label
+from controller.inbox.keys import OutOfReach
 from controller.inbox.status import Counts, Health
 
 _CHECK_SECONDS = 1.0
@@ -149,7 +150,7 @@ class StoredInboxes:
                 break
             self._is_due.set()
             await asyncio.sleep(_RETRY_SECONDS / 5)
-        raise Waiting("the Inbox cannot reach its keys; its status says why")
+        raise OutOfReach
 
     def obstacle(self, inbox: Inbox, standing: Standing) -> Health | None:
         match standing:

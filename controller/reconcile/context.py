@@ -19,7 +19,7 @@ from controller.api.status import Phase, State
 from controller.api.subject import Subject
 from controller.engine import keys
 from controller.engine.journal import Journal
-from controller.engine.machine import LONGEST_RECHECK
+from controller.engine.machine import recheck_delay
 from controller.engine.resolutions import Requests
 from controller.program.compiled import Program
 from controller.reconcile.caller import Caller
@@ -104,10 +104,8 @@ class PassContext:
         return keys.step_key(self.services.key_scope, self.owner, record.step_id, record.round, call)
 
     def recheck_at(self, shortest: float) -> float:
-        """The wait grows with the time spent unready, so it needs no counter."""
         now = self.now
-        waited = now - (self.subject.unready_since or now)
-        return now + min(max(shortest, waited / 4), LONGEST_RECHECK)
+        return now + recheck_delay(now - (self.subject.unready_since or now), shortest)
 
 
 async def side_by_side(

@@ -6,8 +6,6 @@ Only this process's monotonic clock is read, so the replicas' wall clocks need n
 import asyncio
 import hashlib
 import logging
-import secrets
-import socket
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from urllib.parse import quote
 
 from controller.api.base import JsonObject, timestamp
 from controller.cluster.client import MERGE_PATCH, OPERATOR, Cluster, ClusterError, Rejected
+from controller.cluster.replica import new_replica_name
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +50,7 @@ class Elector:
         has_store: bool = False,
     ) -> None:
         self._has_store = has_store
-        self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self.identity = new_replica_name()
         self.standing_by = False  # whether another replica was last seen to hold the Lease
         self.was_handed_over = False  # whether the last holder released it, and so may still be running
         self._cluster = cluster

@@ -36,13 +36,11 @@ class Metrics(Observer):
         self._store_seconds.observe(seconds)
         self._store_errors.inc(has_failed)
 
-    def row_passed(self, result: str, seconds: float) -> None:
-        self._passes.labels("Row", result).inc()
-        self._pass_seconds.labels("Row").observe(seconds)
+    def passed(self, kind: str, result: str, seconds: float) -> None:
+        self._passes.labels(kind, result).inc()
+        self._pass_seconds.labels(kind).observe(seconds)
 
-    def passed(self, turn: Turn, result: str, seconds: float) -> None:
-        self._passes.labels(turn.key.kind, result).inc()
-        self._pass_seconds.labels(turn.key.kind).observe(seconds)
+    def waited(self, turn: Turn) -> None:
         self._wait_seconds.labels(turn.priority.name.lower()).observe(turn.waited)
 
     def call(self, owner: Owner, action: str, guard: str, outcome: str, seconds: float) -> None:

@@ -121,7 +121,7 @@ class Operator:
         if database:
             store = Store(database, services, settings.namespaces)
             wake = partial(self._workers.wake, priority=Priority.CHANGE)
-            self._store = StoreRuntime(store, settings.limits, wake, metrics.row_passed)
+            self._store = StoreRuntime(store, settings.limits, wake, partial(metrics.passed, "Row"))
             services = store.for_objects
             metrics.registry.register(StoreReadings(self._store))
         self._triggers: Triggers = Triggers(self._workers, self._dependants, services)

@@ -21,11 +21,10 @@ from controller.backends.postgresql.database import StoreError
 from controller.backends.postgresql.records import CLAIM_SECONDS
 from controller.backends.postgresql.rows import Row
 from controller.backends.postgresql.store import Store
-from controller.cluster.backoff import backoff
 from controller.cluster.tasks import cancel_and_wait, set_within, surviving
 from controller.reconcile.reconciler import Reconciler, WatchHint
 from controller.runtime.work_queue import Limits
-from controller.runtime.workers import FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS, report_failure
+from controller.runtime.workers import FIRST_BACKOFF_SECONDS, after_failure
 
 POLL_SECONDS = 0.25
 RENEW_SECONDS = CLAIM_SECONDS / 5
@@ -160,12 +159,8 @@ class RowWorkers:
                     owner = claim.subject.owner
                 delay = await self._reconciler.reconcile(owner, WatchHint("", began - _READ_SECONDS))
             except (Exception, asyncio.CancelledError) as error:
-                # A driver can leak a cancellation of its own, which must not make us drop the row.
-                if (task := asyncio.current_task()) and task.cancelling():
-                    raise
                 failures += 1
-                delay = backoff(failures, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
-                result = report_failure(key, error, delay)
+                result, delay = after_failure(key, error, failures)
             self._passed(result, time.monotonic() - began)
             must_stay = self._reconciler.has_unrecorded_outcomes(owner) or (
                 result != "ok" and failures < _MOST_FAILURES

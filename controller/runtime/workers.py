@@ -17,7 +17,7 @@ from controller.runtime.work_queue import Key, Priority, Turn, WorkQueue
 log = logging.getLogger(__name__)
 
 FIRST_BACKOFF_SECONDS = 0.2
-LONGEST_BACKOFF_SECONDS = 30
+_LONGEST_BACKOFF_SECONDS = 30
 _HEARTBEAT_SECONDS = 10
 _STUCK_SECONDS = 60
 
@@ -95,12 +95,8 @@ class Workers:
         try:
             delay = await self._run_pass(key)
         except (Exception, asyncio.CancelledError) as error:
-            # A driver can leak a cancellation of its own, which must not make us drop the key.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
             self._failures[key] = self._failures.get(key, 0) + 1
-            delay = backoff(self._failures[key], FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
-            result = report_failure(key, error, delay)
+            result, delay = after_failure(key, error, self._failures[key])
         else:
             self._failures.pop(key, None)
             result = "ok"
@@ -111,16 +107,21 @@ class Workers:
             delay = FIRST_BACKOFF_SECONDS
         if delay is not None:
             self.wake_after(key, delay)
-        self._metrics.passed(turn, result, time.monotonic() - started)
+        self._metrics.passed(key.kind, result, time.monotonic() - started)
+        self._metrics.waited(turn)
 
 
-def report_failure(key: Key, error: BaseException, delay: float) -> str:
-    extra = {"owner": str(key)}
+def after_failure(key: Key, error: BaseException, failures: int) -> tuple[str, float]:
+    """How the pass ended, and the time until the next. Raises `error` if this task is being cancelled."""
+    # A driver can leak a cancellation of its own, which must not make us drop the key.
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise error
+    extra, delay = {"owner": str(key)}, backoff(failures, FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS)
     if isinstance(error, Rejected) and error.status == 409:
         log.debug("Another writer was first; trying again in %.1fs", delay, extra=extra)
-        return "conflict"
+        return "conflict", delay
     if isinstance(error, BackendError):
         log.warning("Trying again in %.1fs: %s", delay, error, extra=extra)
-        return "api_error"
+        return "api_error", delay
     log.error("The pass crashed; trying again in %.1fs", delay, exc_info=error, extra=extra)
-    return "crash"
+    return "crash", delay

@@ -4,7 +4,6 @@ Only the Receipt is written during a pass. The status goes out when the row is l
 is let go by its last commit. So one step costs three writes: the row, `Started`, and the end.
 """
 
-import json
 from collections.abc import AsyncIterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
@@ -18,7 +17,7 @@ from controller.api.subject import Subject
 from controller.backends.postgresql.records import Records
 from controller.backends.postgresql.rows import Columns, Row, settled, with_receipt
 from controller.engine.journal import Needs, Receipt
-from controller.engine.machine import LONGEST_RECHECK
+from controller.engine.machine import recheck_delay
 from controller.ports import Owners, RecordStore, Severity
 from controller.reconcile.recovery import AWAITING_RESTORE
 
@@ -70,7 +69,7 @@ class Claims:
         self.held: dict[Owner, Claim] = {}
 
     def is_ours(self, row: Row) -> bool:
-        return row.claimed_by == self.records.replica and not row.is_shown
+        return row.claimed_by == self.records.database.replica and not row.is_shown
 
     async def current(self, owner: Owner) -> Claim | None:
         key = owner.unlent
@@ -100,8 +99,7 @@ class Claims:
         if subject := claim.subject:
             if delay is not None and claim.has_dependencies:
                 # No watch tells a row that a Secret or a Connection has changed.
-                waited = now - (subject.unready_since or now)
-                delay = min(delay, max(_SOONEST_RECHECK, waited / 4), LONGEST_RECHECK)
+                delay = min(delay, recheck_delay(now - (subject.unready_since or now), _SOONEST_RECHECK))
             columns["due_at"] = None if delay is None else now + delay
             columns["status"] = canonical(subject.status) if subject.status else None
             columns["needs_person"] = _needs_person(claim, subject, now)
@@ -192,8 +190,7 @@ class RowReceipts:
         raise Forbidden("a delivery keeps all its records in its row")
 
     async def recall(self, receipt: Receipt, name: str) -> Sequence[JsonObject] | None:
-        content = await self._claims.records.page(receipt.owner, name)
-        return list(json.loads(content)) if content else None
+        return await self._claims.records.archived(receipt.owner, name)
 
     async def close_request(self, receipt: Receipt) -> Receipt:
         return receipt

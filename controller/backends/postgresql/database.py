@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import secrets
 import socket
 import time
 from collections.abc import Callable
@@ -17,7 +16,8 @@ from controller.api.base import Json
 from controller.api.problems import BackendError
 from controller.backends.postgresql.address import StoreAddress
 from controller.cluster.clock import ServerClock
-from controller.connections.sql.libpq import forget_environment
+from controller.cluster.replica import new_replica_name
+from controller.connections.sql.libpq import explain_failure, forget_environment
 
 SCHEMA_VERSION = 1
 MOST_CONNECTIONS = 6
@@ -52,14 +52,10 @@ def _hang_up(connection: Connection) -> None:
 
 
 def _explain(error: psycopg.Error) -> StoreError:
-    message = (
-        (error.diag.message_primary or str(error)).removeprefix("connection failed: ").partition("\n")[0]
-    )
     if (error.sqlstate or "").startswith(_ABOUT_DATA):
         return Unstorable(f"the store refused a value ({type(error).__name__})")
-    if "server does not support SSL" in message:
-        message += "; to connect without TLS, add ?sslmode=disable to its URL"
-    elif "authentication method requirement" in message:
+    message = explain_failure(error, "its URL")
+    if "authentication method requirement" in message:
         message += "; it must ask for a password or a certificate, or tenants' Connections could log in too"
     return StoreError(f"the store is unavailable: {message}")
 
@@ -69,7 +65,7 @@ class Database:
         self, address: StoreAddress, observe: Callable[[float, bool], None] = lambda seconds, has_failed: None
     ) -> None:
         self.id = ""  # known from the first connection on
-        self.replica = f"{socket.gethostname()}_{secrets.token_hex(4)}"  # in claims and shares
+        self.replica = new_replica_name()
         self.clock = ServerClock()
         self.problem: str | None = "the store has not answered yet"
         self.failures = 0  # after one, the server may be another, with an older copy

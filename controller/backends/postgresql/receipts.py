@@ -9,7 +9,6 @@ compare-and-swap. Whoever else still writes that Receipt either comes first, and
 can no longer read it.
 """
 
-import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -152,9 +151,9 @@ class StoredReceipts:
 
     async def _copy_archives(self, receipt: Receipt) -> None:
         for name in sorted(archives_in(receipt.spec)):
-            if content := await self._records.page(receipt.owner, name):
+            if (records := await self._records.archived(receipt.owner, name)) is not None:
                 with suppress(Stale, Rejected):
-                    await self._copies.put_page(receipt.owner, name, json.loads(content))
+                    await self._copies.put_page(receipt.owner, name, records)
 
     async def _write_copy(
         self, owner: Owner, spec: JsonObject, needs: Needs, row: Row, copy: Receipt | None
@@ -229,8 +228,8 @@ class StoredReceipts:
         return name
 
     async def recall(self, receipt: Receipt, name: str) -> Sequence[JsonObject] | None:
-        if content := await self._records.page(receipt.owner, name):
-            return list(json.loads(content))
+        if (records := await self._records.archived(receipt.owner, name)) is not None:
+            return records
         return await self._copies.recall(receipt.token.copy, name) if receipt.token.copy else None
 
     async def close_request(self, receipt: Receipt) -> Receipt:

@@ -1,6 +1,7 @@
 """The table of records: reads and writes in batches, claims, and expiry."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from decimal import Decimal
@@ -33,10 +34,10 @@ _RENEW = f"""
     ) k WHERE {_MATCHES}"""
 _CLAIM = f"""
     UPDATE {{s}}.records r
-    SET claimed_by = $1, due_at = {{s}}.clock() + $2, revision = nextval('{{s}}.revisions') FROM (
+    SET claimed_by = $7, due_at = {{s}}.clock() + $2, revision = nextval('{{s}}.revisions') FROM (
         SELECT due.* FROM (
             SELECT namespace AS name, array_agg(inbox) FILTER (WHERE missed_mark IS NULL) AS inboxes
-            FROM {{s}}.inboxes WHERE $7::jsonb = '[]' OR $7::jsonb ? namespace GROUP BY 1 ORDER BY random()
+            FROM {{s}}.inboxes WHERE {_IS_WATCHED} GROUP BY 1 ORDER BY random()
         ) n, LATERAL (
             SELECT namespace, kind, name FROM {{s}}.records
             WHERE namespace = n.name AND is_shown = $3 AND due_at <= (SELECT {{s}}.clock())
@@ -78,7 +79,8 @@ class Change(NamedTuple):
         row = self.row
         wire = {"namespace": row.namespace, "kind": row.kind, "name": row.name, "revision": row.revision}
         wire |= {"inbox": row.inbox} | self.columns
-        return wire | {name: value for name, value in zip(self._fields[2:], self[2:], strict=True) if value}
+        options = {"max_pending": self.max_pending, "if_waiting": self.if_waiting, "pages": self.pages}
+        return wire | {name: value for name, value in options.items() if value}
 
     def size(self) -> int:
         texts = (self.columns.get("operation"), self.columns.get("receipt"), *(self.pages or {}).values())
@@ -107,7 +109,6 @@ class Records:
     def __init__(self, database: Database, namespaces: Sequence[str] = ()) -> None:
         """`namespaces` are those that this operator watches, or none for all."""
         self.database = database
-        self.replica = database.replica
         self.runner: RowRunner | None = None  # while this replica takes on work
         self.awaited: dict[Owner, asyncio.Future[Row]] = {}  # each is given its row if that ends here
         self._namespaces = as_parameter(namespaces)
@@ -118,7 +119,7 @@ class Records:
         """For a row that is to run now: here if possible, or else on whichever replica has room."""
         now = self.database.clock()
         if is_claimed and self.runner:
-            return {"claimed_by": self.replica, "due_at": now + CLAIM_SECONDS}
+            return {"claimed_by": self.database.replica, "due_at": now + CLAIM_SECONDS}
         return {"claimed_by": None, "due_at": now}
 
     async def read(self, owner: Owner) -> Row:
@@ -160,7 +161,7 @@ class Records:
                 end.set_result(row)
         # Here, since whoever asked for the write may have stopped waiting.
         for row in (*claimed, *(Row(**each) for each in answer["woken"])):
-            if row.claimed_by == self.replica and self.runner and not row.is_shown:
+            if row.claimed_by == self.database.replica and self.runner and not row.is_shown:
                 self.runner.start(row)
         return results
 
@@ -178,6 +179,10 @@ class Records:
         content: str | None = await self.database.value(statement, *_key_of(owner), page)
         return content
 
+    async def archived(self, owner: Owner, name: str) -> list[JsonObject] | None:
+        content = await self.page(owner, name)
+        return list(json.loads(content)) if content else None
+
     async def add_page(self, owner: Owner, page: str, content: str) -> None:
         """Without a change of the record, which has to list it before it counts."""
         statement = f"INSERT INTO {{s}}.pages SELECT $1, $2, $3, $4, $5 FROM {{s}}.records WHERE {_IS_KEY}"
@@ -188,11 +193,13 @@ class Records:
     ) -> list[Row]:
         """Rows that are due, or whose claims have run out. `for_each` and `exceptions` are by namespace."""
         limits = as_parameter(exceptions), for_each, most
-        return await self._rows(_CLAIM, self.replica, CLAIM_SECONDS, shown, *limits, self._namespaces)
+        return await self._rows(
+            _CLAIM, self._namespaces, CLAIM_SECONDS, shown, *limits, self.database.replica
+        )
 
     async def renew(self, owners: Collection[Owner]) -> None:
         keys = as_parameter([_key_of(owner) for owner in owners])
-        await self.database.value(_RENEW, keys, self.replica, CLAIM_SECONDS)
+        await self.database.value(_RENEW, keys, self.database.replica, CLAIM_SECONDS)
 
     async def sweep(self) -> bool:
         """Drop some of what has expired, and say whether there may be more."""

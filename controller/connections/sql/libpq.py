@@ -157,12 +157,18 @@ def _tls_settings(address: Address, ip: str, files: ExitStack) -> dict[str, Any]
     return settings
 
 
+def explain_failure(error: psycopg.Error, which_url: str) -> str:
+    text = error.diag.message_primary or str(error)
+    message = text.removeprefix("connection failed: ").partition("\n")[0]
+    if "server does not support SSL" in message:
+        message += f"; to connect without TLS, add ?sslmode=disable to {which_url}"
+    return message
+
+
 def _explain(error: psycopg.Error, database: str) -> DatabaseError:
     # libpq gives no SQLSTATE for a failed login.
-    message = str(error).removeprefix("connection failed: ").partition("\n")[0]
-    if "server does not support SSL" in message:
-        message += "; to connect without TLS, add ?sslmode=disable to the Connection's URL"
-    elif "certificate" in message:
+    message = explain_failure(error, "the Connection's URL")
+    if "certificate" in message:
         message += "; put the server's CA in the Connection's tls.ca, and use the name in its certificate"
     is_missing = f'database "{database}" does not exist' in message
     return DatabaseError(Fault.NO_DATABASE if is_missing else Fault.BUSY, message)

@@ -194,6 +194,30 @@ def test_deleting_a_shown_operation_frees_its_lane_and_a_repeat_resumes_it(
 
 
 @pytest.mark.slow
+def test_the_receipt_of_a_resumed_operation_is_kept_up_to_date(shared_inbox, shared_namespace, billing, name):
+    steps = [
+        {"name": "ask", "wait": {"approval": {"message": "May it?"}}},
+        {"name": "pause", "wait": {"for": "8s"}},
+        charge_step(name, "${inputs.ref}"),
+    ]
+    url = shared_inbox(AT_ONCE, steps=steps)
+    send(url, "a", order("a"))
+    operation = shown(shared_namespace, name, "Running")
+    in_process(shared_namespace, "approve", operation, "ask")
+    shared_namespace.delete("Operation", operation.partition("/")[2])
+    eventually(lambda: not operations_of(shared_namespace, name))
+    assert charged(billing) == []
+
+    def ends():
+        receipts = [each for each in shared_namespace.list("Receipt") if name in each["metadata"]["name"]]
+        return [each["spec"].get("end", {}).get("phase") for each in receipts]
+
+    eventually(lambda: send(url, "a", order("a")).status_code == 201)
+    eventually(lambda: ends() == ["Succeeded"], "a Receipt that can expire")
+    assert charged(billing) == ["a"]
+
+
+@pytest.mark.slow
 def test_a_key_is_forgotten_only_by_retention_or_by_a_person(
     shared_inbox, shared_namespace, shared_store, postgres, billing, name
 ):
