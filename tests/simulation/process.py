@@ -48,7 +48,7 @@ class InProcessCel:
 _TEMPLATES = Templates(Evaluator(InProcessCel()))
 _ENVIRONMENT = Environment(NetworkPolicy())
 _WATCHED = ("Stack", "Operation", "Receipt", "Connection", "Secret", "ConfigMap", "Template", "Inbox")
-_NO_METRICS = SimpleNamespace(passed=lambda *_: None)
+_NO_METRICS = SimpleNamespace(passed=lambda *_: None, waited=lambda _: None)
 
 
 class _Connection(LiveConnection):
