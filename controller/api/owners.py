@@ -8,7 +8,6 @@ from controller.api.base import Duration, Json, JsonObject, Model, ObjectName, P
 from controller.api.canonical import nests_deeper, size_of
 from controller.api.limits import KIB, MAX_INPUT_BYTES, MAX_NESTING
 from controller.api.marks import Render
-from controller.api.names import OwnerKind
 from controller.api.steps import Step, Steps
 from controller.api.templates import STEPS_OR_TEMPLATE, TemplateRef
 
@@ -106,9 +105,3 @@ class OperationSpec(OwnerSpec):
     def _check_steps(self) -> Self:
         check_operation_steps(self.steps)
         return self
-
-
-OWNER_SPECS: dict[OwnerKind, type[StackSpec] | type[OperationSpec]] = {
-    "Stack": StackSpec,
-    "Operation": OperationSpec,
-}

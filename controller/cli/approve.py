@@ -8,7 +8,7 @@ from controller.api.requests import ApprovalAnswer
 from controller.api.status import State
 from controller.cli.failure import Declined, Failure
 from controller.cli.options import answer_timeout_option
-from controller.cli.requests import taken_up
+from controller.cli.requests import ask, taken_up
 from controller.cli.schema import did_you_mean
 from controller.cli.subject import (
     NamedOwner,
@@ -23,8 +23,7 @@ from controller.cli.subject import (
     with_subject,
 )
 from controller.cli.terminal import say
-from controller.cluster.client import OPERATOR, Cluster, Rejected
-from controller.cluster.objects import annotate
+from controller.cluster.client import OPERATOR, Cluster
 
 _AUTHENTICATION = "authentication.k8s.io/v1"
 
@@ -67,23 +66,10 @@ def _asking(subject: NamedOwner, body: JsonObject, label: str) -> JsonObject:
     return known[label]
 
 
-async def _submit(subject: NamedOwner, body: JsonObject, annotations: dict[str, str]) -> None:
-    while True:
-        if annotation_of(body, APPROVE) is not None:
-            # There is one annotation, and to overwrite it would lose that answer.
-            raise Declined("the operator has yet to act on another answer; try again then")
-        try:
-            await annotate(
-                subject.cluster,
-                subject.path,
-                annotations,
-                resourceVersion=body["metadata"]["resourceVersion"],
-            )
-            return
-        except Rejected as error:
-            if error.status != 409:
-                raise
-        body = await subject.get()
+def _check_nothing_pending(body: JsonObject) -> None:
+    """There is one annotation, and to overwrite it would lose that answer."""
+    if annotation_of(body, APPROVE) is not None:
+        raise Declined("the operator has yet to act on another answer; try again then")
 
 
 async def _answer(subject: NamedOwner, label: str, approved: bool, timeout: float) -> None:
@@ -93,7 +79,7 @@ async def _answer(subject: NamedOwner, label: str, approved: bool, timeout: floa
         uid=body["metadata"]["uid"], step=step, item=item, attempt=asked["attempt"], approved=approved
     )
     value = answer.model_dump_json(by_alias=True, exclude_defaults=True)
-    await _submit(subject, body, {APPROVE: value, APPROVER: by})
+    await ask(subject, body, {APPROVE: value, APPROVER: by}, _check_nothing_pending)
     verdict = f'{"approved" if approved else "rejected"} "{asked["question"]}" as {by}'
     if not timeout:
         say(f"Told the operator that you have {verdict}.")

@@ -13,7 +13,7 @@ from controller.api.crds import KINDS, schema_of
 from controller.api.names import API_VERSION, GROUP
 from controller.api.problems import Invalid
 from controller.api.secret import check_name
-from controller.cli.schema import as_stored, did_you_mean, violations
+from controller.cli.schema import TEXT_MAP, as_stored, did_you_mean, violations
 from controller.cli.sources import Manifest, Problem, read_sources
 from controller.cli.together import Together
 from controller.expressions.mistakes import warnings_for
@@ -23,7 +23,6 @@ from controller.program.checks import check_owner, check_template
 
 _MODELS = {kind.name: kind.spec for kind in KINDS}
 _TEXT: JsonObject = {"type": "string"}
-_TEXT_MAP: JsonObject = {"type": "object", "additionalProperties": _TEXT}
 _ANY: JsonObject = {"description": "not checked here"}
 _SET_BY_THE_SERVER = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "selfLink"),
@@ -32,7 +31,7 @@ _SET_BY_THE_SERVER = (
 _METADATA = {
     "type": "object",
     "properties": dict.fromkeys(["name", "generateName", "namespace"], _TEXT)
-    | dict.fromkeys(["labels", "annotations"], _TEXT_MAP)
+    | dict.fromkeys(["labels", "annotations"], TEXT_MAP)
     | dict.fromkeys(_SET_BY_THE_SERVER, _ANY),
 }
 

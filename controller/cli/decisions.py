@@ -15,7 +15,7 @@ from controller.api.status import Phase, State
 from controller.api.subject import Subject
 from controller.backends.kubernetes.receipts import receipt_path
 from controller.cli.failure import Declined
-from controller.cli.requests import taken_up
+from controller.cli.requests import ask, taken_up
 from controller.cli.subject import (
     NamedOwner,
     annotation_of,
@@ -107,20 +107,13 @@ async def _submit(
     value = resolution.model_dump_json(by_alias=True, exclude_defaults=True)
     if resolution.verdict == "done":
         await _give_consent(subject, Subject.of(subject.owner.kind, body), value)
-    while True:
-        _check_nothing_pending(body, resolution)
-        try:
-            await annotate(
-                subject.cluster,
-                subject.path,
-                {RESOLVE: value},
-                resourceVersion=body["metadata"]["resourceVersion"],
-            )
-            return value
-        except Rejected as error:
-            if error.status != 409:
-                raise
-        check(body := await subject.get())
+
+    def check_again(latest: JsonObject) -> None:
+        check(latest)
+        _check_nothing_pending(latest, resolution)
+
+    await ask(subject, body, {RESOLVE: value}, check_again)
+    return value
 
 
 async def _refusals(subject: NamedOwner, uid: str) -> set[str]:

@@ -1,18 +1,14 @@
 """`fixpoint move-receipt`."""
 
-import time
-
 import click
 
-from controller.api.base import timestamp
-from controller.api.names import RECONCILE
 from controller.api.problems import Invalid, Stale
 from controller.api.subject import Subject
 from controller.backends.kubernetes import moving
 from controller.cli.failure import Declined
+from controller.cli.requests import ask_for_pass
 from controller.cli.subject import NamedOwner, Reference, subject_options, with_subject
 from controller.cli.terminal import say
-from controller.cluster.objects import annotate
 from controller.ports import KeptElsewhere
 
 
@@ -44,5 +40,5 @@ async def _move(named: NamedOwner) -> None:
         raise Declined(f"nothing was moved: {error}") from None
     except Stale:
         raise Declined("the Receipt changed meanwhile; run this again") from None
-    await annotate(named.cluster, named.path, {RECONCILE: timestamp(time.time(), "microseconds")})
+    await ask_for_pass(named)
     say(f"Moved the Receipt of {named} from namespace {former.home} to {owner.home}.")

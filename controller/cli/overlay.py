@@ -7,10 +7,8 @@ from collections.abc import AsyncIterator, Mapping
 from controller.api.base import Json, JsonObject, timestamp
 from controller.api.canonical import digest
 from controller.api.problems import Invalid
-from controller.cli.schema import as_stored, violations
+from controller.cli.schema import TEXT_MAP, as_stored, violations
 from controller.cluster.client import OPERATOR, Cluster, ClusterError, Identity, path_of
-
-_TEXT_MAP = {"type": "object", "additionalProperties": {"type": "string"}}
 
 
 class WriteRefused(ClusterError):
@@ -43,7 +41,7 @@ class Overlay(Cluster):
     async def apply_secret(self, namespace: str, body: JsonObject) -> None:
         path = path_of("Secret", namespace, body["metadata"]["name"])
         live = await self.get(OPERATOR, path)
-        data = ((live or {}).get("data") or {}) | _secret_data(body)
+        data = ((live or {}).get("data") or {}) | secret_data(body)
         self._applied[path] = _over(live, namespace, body, "data", data)
 
     async def request(
@@ -80,14 +78,14 @@ def _over(live: JsonObject | None, namespace: str, body: JsonObject, field: str,
 
 
 def _text_maps(body: JsonObject, *fields: str) -> JsonObject:
-    given = {field: as_stored(body.get(field) or {}, _TEXT_MAP) for field in fields}
+    given = {field: as_stored(body.get(field) or {}, TEXT_MAP) for field in fields}
     for field, values in given.items():
-        for error in violations(values, _TEXT_MAP, (field,)):
+        for error in violations(values, TEXT_MAP, (field,)):
             raise error
     return given
 
 
-def _secret_data(body: JsonObject) -> dict[str, str]:
+def secret_data(body: JsonObject) -> dict[str, str]:
     given = _text_maps(body, "data", "stringData")
     plain = {key: value.encode() for key, value in given["stringData"].items()}
     for key, value in given["data"].items():

@@ -203,7 +203,7 @@ class _Planner:
                 path = path_of(manifest.kind, namespace, manifest.metadata["name"])
                 if manifest.kind == "Secret":
                     await overlay.apply_secret(namespace, manifest.body)
-                    self.unapplied.add_secret(path, manifest.body)
+                    self.unapplied.add_secret(namespace, manifest.body, await cluster.get(OPERATOR, path))
                 elif manifest.kind == "Connection":
                     self.unapplied.add_connection(path, manifest.body, await cluster.get(OPERATOR, path))
                     await overlay.apply_spec(namespace, manifest.body)

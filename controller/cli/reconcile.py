@@ -1,14 +1,12 @@
 """`fixpoint reconcile`."""
 
-import time
-
 import click
 
-from controller.api.base import JsonObject, timestamp
+from controller.api.base import JsonObject
 from controller.api.names import RECONCILE
 from controller.cli.failure import Declined
 from controller.cli.options import answer_timeout_option
-from controller.cli.requests import answered
+from controller.cli.requests import answered, ask_for_pass
 from controller.cli.subject import (
     NamedOwner,
     Reference,
@@ -20,7 +18,6 @@ from controller.cli.subject import (
     with_subject,
 )
 from controller.cli.terminal import say
-from controller.cluster.objects import annotate
 
 
 @click.command()
@@ -38,7 +35,7 @@ def _is_handled(body: JsonObject) -> bool:
 
 async def _reconcile(subject: NamedOwner, timeout: float) -> None:
     await subject.get()
-    await annotate(subject.cluster, subject.path, {RECONCILE: timestamp(time.time(), "microseconds")})
+    await ask_for_pass(subject)
     if not timeout:
         say(f"Asked the operator to reconcile {subject}.")
         return

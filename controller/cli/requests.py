@@ -1,10 +1,34 @@
-"""Waiting for the operator to act on what it was asked through an annotation."""
+"""Asking the operator for something through an annotation, and waiting for it to act."""
 
+import time
 from collections.abc import Callable
 
-from controller.api.base import JsonObject
+from controller.api.base import JsonObject, timestamp
+from controller.api.names import RECONCILE
 from controller.cli.failure import TimedOut
 from controller.cli.subject import NamedOwner, annotation_of
+from controller.cluster.client import Rejected
+from controller.cluster.objects import annotate
+
+
+async def ask(
+    subject: NamedOwner, body: JsonObject, annotations: dict[str, str], check: Callable[[JsonObject], None]
+) -> None:
+    """Annotates a version of it that has passed `check`."""
+    while True:
+        check(body)
+        try:
+            version = body["metadata"]["resourceVersion"]
+            await annotate(subject.cluster, subject.path, annotations, resourceVersion=version)
+            return
+        except Rejected as error:
+            if error.status != 409:
+                raise
+        body = await subject.get()
+
+
+async def ask_for_pass(subject: NamedOwner) -> None:
+    await annotate(subject.cluster, subject.path, {RECONCILE: timestamp(time.time(), "microseconds")})
 
 
 async def answered(

@@ -93,10 +93,11 @@ def run(**given: Any) -> None:
 
     # Here, so that --help and completion need not load the whole operator.
     from controller.backends.postgresql.address import StoreAddress
-    from controller.cluster.credentials import NoCredentials, in_pod
+    from controller.cluster.credentials import in_pod
+    from controller.cluster.kubeconfig import NoCredentials
     from controller.connections.live import Environment
     from controller.connections.network import NetworkPolicy
-    from controller.inbox.service import Listener
+    from controller.inbox.server import Listener
     from controller.runtime import logs
     from controller.runtime.operator import operate
     from controller.runtime.settings import Address, CannotStart, Settings

@@ -18,6 +18,7 @@ _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
     "integer": ("a whole number", (int,)),
     "number": ("a number", (int, float)),
 }
+TEXT_MAP: JsonObject = {"type": "object", "additionalProperties": {"type": "string"}}
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 
 from controller.api.base import Json, JsonObject
 from controller.api.problems import Withheld
+from controller.cli.overlay import secret_data
 from controller.cluster.client import OPERATOR, Cluster, Identity, path_of
 from controller.connections.live import LiveConnection
+from controller.expressions.templates import may_read_secret
 
 _LIMITS = ("timeout", "settle", "maxConcurrent", "rateLimit")
 
@@ -20,14 +22,24 @@ class Unapplied:
 
     connections: set[str] = field(default_factory=set)  # those that are new or edited
     secret_keys: dict[str, set[str]] = field(default_factory=dict)
+    new_values: set[tuple[str, str, str]] = field(default_factory=set)  # by namespace, Secret and key
 
     def add_connection(self, path: str, body: JsonObject, live: JsonObject | None) -> None:
         if live is None or _without_limits(live["spec"]) != _without_limits(body["spec"]):
             self.connections.add(path)
 
-    def add_secret(self, path: str, body: JsonObject) -> None:
-        given = {**(body.get("data") or {}), **(body.get("stringData") or {})}
-        self.secret_keys[path] = {key for key, value in given.items() if value is not None}
+    def add_secret(self, namespace: str, body: JsonObject, live: JsonObject | None) -> None:
+        name, given, before = body["metadata"]["name"], secret_data(body), (live or {}).get("data") or {}
+        self.secret_keys.setdefault(path_of("Secret", namespace, name), set()).update(given)
+        self.new_values |= {(namespace, name, key) for key in given if given[key] != before.get(key)}
+
+    def changes_secrets_of(self, connection: JsonObject) -> bool:
+        """Its address may be in one."""
+        return any(
+            namespace == connection["metadata"]["namespace"]
+            and may_read_secret(connection["spec"], name, key)
+            for namespace, name, key in self.new_values
+        )
 
 
 def _without_limits(spec: JsonObject) -> JsonObject:
@@ -46,8 +58,9 @@ class SecretFence(Cluster):
         name = connection.name
         if self._secret and path_of("Connection", connection.namespace, name) in self._unapplied.connections:
             raise Withheld(
-                f"Connection {name} is new or edited in the files, and asking it could send it the "
-                f"cluster's Secret {self._secret}; read the Connection, then pass --trust-connections"
+                f"Connection {name} is new or edited in the files, or one of its secrets is, and asking it "
+                f"could send it the cluster's Secret {self._secret}; read the files, then pass "
+                "--trust-connections"
             )
 
     async def request(
@@ -68,6 +81,8 @@ class SecretFence(Cluster):
             from_files = self._unapplied.secret_keys.get(path, ()) if identity is OPERATOR else ()
             if set(answer.get("data") or ()).difference(from_files):
                 self._secret = answer["metadata"]["name"]
+        elif answer.get("kind") == "Connection" and self._unapplied.changes_secrets_of(answer):
+            self._unapplied.connections.add(path)
         return answer
 
     def watch(

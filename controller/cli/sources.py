@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controller.api.base import JsonObject
-from controller.api.problems import FieldPath, Invalid
+from controller.api.problems import Invalid
 from controller.cli.yaml_reader import Document, Unreadable, read_documents
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -52,10 +52,7 @@ class Manifest:
         return self.body | {"metadata": {"name": "generated"} | self.metadata | {"namespace": namespace}}
 
     def problem(self, error: Invalid) -> Problem:
-        return self.problem_at(error.path, str(error))
-
-    def problem_at(self, path: FieldPath, message: str) -> Problem:
-        return Problem(self.file, self.document.line_of(path), self.title or None, message)
+        return Problem(self.file, self.document.line_of(error.path), self.title or None, str(error))
 
 
 def read_sources(sources: Sequence[str]) -> Iterator[Manifest | Problem]:

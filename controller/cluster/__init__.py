@@ -1,1 +1,1 @@
-"""Access to Kubernetes: owners, Receipts, Secrets and impersonation."""
+"""Access to Kubernetes: the client, logins, watches and impersonation."""

@@ -16,8 +16,7 @@ from kubernetes.aio.client import Configuration
 from kubernetes.aio.config import ConfigException, load_incluster_config
 from yarl import URL
 
-from controller.cluster.kubeconfig import Kubeconfig, Server, User, kubeconfig_files
-from controller.cluster.kubeconfig import NoCredentials as NoCredentials
+from controller.cluster.kubeconfig import Kubeconfig, NoCredentials, Server, User, kubeconfig_files
 from controller.cluster.logins import Login, log_in
 from controller.connections.tls import private_file
 

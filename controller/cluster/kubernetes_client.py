@@ -41,6 +41,7 @@ _ROOM_SECONDS = 30
 _REVIEW_SECONDS = 10
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 # Server-side apply reads its body as YAML, which refuses or folds these unless they are escaped.
+_LONGEST_ERROR_BYTES = 4 * MIB  # it may quote a whole request, and an aggregated API has no limit
 _NOT_YAML_TEXT = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
@@ -214,7 +215,12 @@ def _encode(body: Json) -> bytes:
 async def _check(response: aiohttp.ClientResponse) -> None:
     if response.status < 300:
         return
-    text = await response.text(errors="replace")
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > _LONGEST_ERROR_BYTES:
+            break
+    text = body.decode(errors="replace")
     reason, message = response.reason or "", text.strip()[:500]
     with suppress(ValueError, KeyError, TypeError):
         status = json.loads(text)

@@ -1,7 +1,7 @@
 """Follows a collection: lists it, then watches it from the listing's version, through any failure.
 
-kopf watches our own kinds. This loop is for the rest: Secrets, whose content kopf must never hold, Roles and
-RoleBindings, and the objects of steps, which are watched with a tenant's rights.
+kopf watches our own kinds. This loop is for the rest: Secrets, whose content kopf must never hold,
+ConfigMaps, Roles and RoleBindings, and the objects of steps, which are watched with a tenant's rights.
 """
 
 import asyncio

@@ -25,6 +25,14 @@ async def cancel_and_wait(tasks: Collection[asyncio.Task[Any]]) -> None:
                 log.warning("Cancelling %s again, as it has not stopped", task.get_name())
 
 
+async def run_together(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """Until one fails or this is cancelled. None of them outlasts it."""
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        await cancel_and_wait(tasks)
+
+
 async def set_within(event: asyncio.Event, seconds: float | None) -> None:
     """Wait for it, but no longer than this."""
     with suppress(TimeoutError):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from controller.api.budget import ANSWERS
+from controller.api.call_timer import loop_time
 from controller.api.canonical import digest
 from controller.api.connection import ConnectionSpec
 from controller.connections.limiter import Limiter
@@ -83,7 +84,7 @@ class LiveConnection:
         """Hold one of the Connection's slots. Raises Waiting if none comes within `patience` seconds."""
         hold = ANSWERS.current
         await self.limiter.acquire(patience, hold)
-        since = asyncio.get_running_loop().time()
+        since = loop_time()
         self._held_since.append(since)
         try:
             yield
@@ -111,7 +112,7 @@ class LiveConnection:
 
     def keep_clients(self, seconds: float) -> None:
         """For this much longer than idle ones are kept, as one of them has something to remember."""
-        self._needed_until = asyncio.get_running_loop().time() + seconds
+        self._needed_until = loop_time() + seconds
 
     def retire(self) -> None:
         """Close the clients as soon as no slot is held. Whoever still has this can go on using it."""

@@ -1,12 +1,12 @@
 """An SMTP session that is ready for a mail: connected, encrypted and logged in."""
 
-import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from aiosmtplib import SMTP, SMTPAuthenticationError, SMTPException
 
+from controller.api.call_timer import loop_time
 from controller.api.http_connection import OAuth2
 from controller.api.problems import Invalid
 from controller.connections.credentials import strip_newline
@@ -59,7 +59,7 @@ async def smtp_session(
     username, token = strip_newline(server.username or ""), None
     if oauth2 := server.oauth2:
         tokens = await connection.client("oauth2", lambda: _tokens(connection, oauth2))
-        token = await tokens.current(redactor, asyncio.get_running_loop().time() + patience)
+        token = await tokens.current(redactor, loop_time() + patience)
     try:
         tls_context = None if server.tls == "None" else ssl_context(server.certificates)
     except Invalid as error:

@@ -4,7 +4,6 @@ Not through botocore's client, which would read the operator's environment, file
 resend by itself.
 """
 
-import asyncio
 import base64
 import json
 import re
@@ -13,6 +12,7 @@ from contextlib import asynccontextmanager
 from typing import Self
 
 from controller.api.base import JsonObject
+from controller.api.call_timer import loop_time
 from controller.api.http_connection import SigV4
 from controller.api.problems import Invalid
 from controller.connections.brokers import (
@@ -92,7 +92,7 @@ class _Client:
         body = json.dumps(parameters).encode()
         headers = {"content-type": "application/x-amz-json-1.0", "x-amz-target": f"AmazonSQS.{action}"}
         patience = self._timeout + (_LONG_POLL_SECONDS if action == "ReceiveMessage" else 0)
-        until = asyncio.get_running_loop().time() + patience
+        until = loop_time() + patience
         signed = self._signer.sign(Request("POST", self._url, headers, body, Redactor(), until))
         response = await self._transport.exchange("POST", signed.url, signed.headers, body, until)
         if not response.is_success:

@@ -10,6 +10,8 @@ from controller.engine.outcomes import Accepted
 
 _TICK = 0.001
 
+DECLARED_FAILED = "declared failed with fixpoint resolve"
+
 
 def protection_of(run: Run) -> Protection:
     return run.protection or Protection(guard=Guard.NONE)
@@ -122,7 +124,7 @@ def was_refused_outright(run: Run) -> bool:
 
 
 def declared_failed(run: Run, now: float) -> Run:
-    return failed(run, "declared failed with fixpoint resolve", now).replace(resolved=True)
+    return failed(run, DECLARED_FAILED, now).replace(resolved=True)
 
 
 def again(run: Run, key: str, now: float) -> Run:

@@ -84,6 +84,11 @@ def has_unknown(sealed: Model | Json) -> bool:
     return any(leaf.is_unknown for leaf in _leaves_in(sealed))
 
 
+def check_map(sealed: Json, *path: str, reason: str = "must be a map") -> None:
+    if not (sealed is None or isinstance(sealed, dict) or is_pending(sealed)):
+        raise Invalid(reason, path)
+
+
 def is_pending(sealed: Json) -> bool:
     """Whether this is text that may turn out to be a value of any type, once it is known."""
     if not isinstance(sealed, str):

@@ -42,7 +42,7 @@ def selections_of(template: Model | Json, only: Render | None = None) -> list[Se
     ]
 
 
-def mentions(template: Json, name: str) -> bool:
+def mentions(template: Model | Json, name: str) -> bool:
     """Whether a template that has not been rendered uses this variable."""
     return any(selection[0] == name for selection in selections_of(template))
 
@@ -75,7 +75,7 @@ def secrets_named(template: Json) -> set[SecretRef]:
     return {secret for secret in _secrets_in(template) if isinstance(secret, SecretRef)}
 
 
-def may_read_secret(template: Model, name: str, key: str) -> bool:
+def may_read_secret(template: Model | Json, name: str, key: str) -> bool:
     return any(
         all(
             isinstance(part, Expression) or part == wanted
@@ -149,10 +149,6 @@ class Templates:
                     _check_steps(expression, steps)
                 except Invalid as error:
                     raise placeholder.problem(error.reason).under(*site.path) from None
-
-    async def roots(self, template: Model | Json) -> set[str]:
-        """The variables that the template mentions."""
-        return {str(selection[0]) for selection in selections_of(template)}
 
     async def capture(self, template: Model | Json, scope: Scope) -> JsonObject:
         """The part of the scope that a sealed model, or a plain template, will need later."""

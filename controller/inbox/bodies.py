@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from controller.api.budget import MESSAGES, SMALL, NoRoom
+from controller.api.call_timer import loop_time
 from controller.api.decoding import in_turn
 from controller.api.limits import MAX_DELIVERY_BYTES, MIB
 from controller.api.spool import Spool
@@ -31,7 +32,7 @@ class Bodies:
     async def read(self, request: web.BaseRequest) -> AsyncIterator[bytes]:
         """The budget counts the body as decoded until the end of the block."""
         sender, counted = request.remote or "", 0
-        give_up_at = asyncio.get_running_loop().time() + _WHOLE_BODY_SECONDS
+        give_up_at = loop_time() + _WHOLE_BODY_SECONDS
         try:
             with MESSAGES.holding() as hold:
                 with Spool(hold, _ROOM_SECONDS, sender) as spool:
@@ -66,7 +67,7 @@ async def _next_chunk(request: web.BaseRequest, give_up_at: float) -> bytes:
     try:
         if request.content.is_eof():  # a short body has mostly come with its headers
             return request.content.read_nowait()
-        async with asyncio.timeout_at(min(give_up_at, asyncio.get_running_loop().time() + SILENCE_SECONDS)):
+        async with asyncio.timeout_at(min(give_up_at, loop_time() + SILENCE_SECONDS)):
             return await request.content.readany()
     except TimeoutError:
         raise Refusal(408, "the body stopped arriving, or came too slowly") from None

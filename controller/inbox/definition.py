@@ -17,7 +17,7 @@ from controller.api.problems import Invalid, Waiting, at, parse
 from controller.api.revision import Revision
 from controller.api.store_mark import is_binding, mark_in
 from controller.expressions.selections import UNKNOWN
-from controller.expressions.templates import Templates, condition_in, selections_of
+from controller.expressions.templates import Templates, condition_in, mentions, selections_of
 from controller.inbox.delivery import INBOX_LABEL, inbox_label
 from controller.inbox.proofs import Signature
 from controller.inbox.senders import Sender, sender_of
@@ -150,14 +150,14 @@ async def check_inbox(body: JsonObject, templates: Templates, revision: Revision
             await templates.check(template, {"message"}, set())
             if spec.source.schedule:
                 await templates.value(template, {"message": _ANY_TICK})
-    if spec.version is not None and "message" not in await templates.roots(spec.version):
+    if spec.version is not None and not mentions(spec.version, "message"):
         raise Invalid("is the same for every message; write it like ${message.body.version}", ["version"])
     if spec.source.http:
         with at("source", "http"):
             await templates.check(spec.source.http, set(), set())
             if "${" not in f"{spec.source.http.secret} {spec.source.http.previous_secret}":
                 Verifier(spec.source.http)
-    if spec.key is not None and "message" not in await templates.roots(spec.key):
+    if spec.key is not None and not mentions(spec.key, "message"):
         raise Invalid(
             "would make every message a repeat of the first; write it like ${message.body.id}", ["key"]
         )

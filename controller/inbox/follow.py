@@ -8,8 +8,6 @@ from controller.cluster.client import OPERATOR, Cluster, path_of
 from controller.cluster.listing import Listing, Name, name_of
 from controller.cluster.subscriptions import EventType, Scope
 
-__all__ = ["Mirror", "Mirroring", "Name", "follow_secret", "name_of"]
-
 
 class Mirror(Protocol):
     def seen(self, body: JsonObject, deleted: bool) -> None: ...

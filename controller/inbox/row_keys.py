@@ -51,9 +51,7 @@ def entry_in(row: Row) -> Entry | None:
     if not row.revision:
         return None
     subject = row.subject()
-    return entry_of(
-        row.name, subject.body if subject else None, row.receipt_for(row.key._replace(lender=row.lender))
-    )
+    return entry_of(row.name, subject.body if subject else None, row.receipt_for(row.owner))
 
 
 class RowKeys:

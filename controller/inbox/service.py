@@ -25,8 +25,6 @@ from controller.inbox.runner import Runner
 from controller.inbox.server import Listener, serve
 from controller.inbox.standing import StoredInboxes
 
-__all__ = ["InboxService", "Listener"]
-
 _STOP_SECONDS = 2
 _LOADING_SECONDS = 20  # one Inbox that cannot be loaded must not keep the replica out of service
 

@@ -12,6 +12,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from cachetools import TTLCache
@@ -29,6 +30,7 @@ from controller.api.names import (
     Owner,
 )
 from controller.api.place import Place
+from controller.api.problems import Stale
 from controller.api.secret import is_name
 from controller.api.subject import Subject
 from controller.backends.postgresql.rows import Columns, Row, declared_in, settled
@@ -85,16 +87,21 @@ async def show(store: Store, row: Row) -> JsonObject | None:
     operation["metadata"] = {
         name: value for name, value in operation["metadata"].items() if name not in _GIVEN
     }
+    cluster = store.for_objects.cluster
+    witness = await ensure_witness(cluster, row.namespace)  # refused if the namespace is gone
+    await store.history.enter(row.namespace)  # or the object could outlast its Receipt, and run again
     # First, so that no replica runs the row beside the object. If no object comes, it is taken for lost.
-    await store.records.write(row, _SHOWN | {"due_at": None, "gone_at": None, "expires_at": None})
+    row = await store.records.write(row, _SHOWN | {"due_at": None, "gone_at": None, "expires_at": None})
     try:
-        return await store.for_objects.cluster.request(
-            OPERATOR, "POST", path_of("Operation", row.namespace), body=operation
-        )
+        created = await cluster.request(OPERATOR, "POST", path_of("Operation", row.namespace), body=operation)
     except Rejected as error:
         if error.status != 409:
             raise
         return None
+    # Now, since whoever asked for it may delete it before the leader has seen it.
+    with suppress(Stale):
+        await store.records.write(row, {"shown_in": witness})
+    return created
 
 
 class Showing:
@@ -110,6 +117,7 @@ class Showing:
         self._news: dict[Owner, Subject | None] = {}
         self._deleted: set[Owner] = set()  # of those, the ones that the watch saw go
         self._is_refused: TTLCache[Owner, bool] = TTLCache(10_000, _REFUSED_SECONDS, time.monotonic)
+        self._is_gone: TTLCache[str, bool] = TTLCache(10_000, _REFUSED_SECONDS, time.monotonic)  # namespaces
         self._witnesses: dict[str, str] = {}  # for one round
         self._recounted_at = -math.inf
 
@@ -146,7 +154,8 @@ class Showing:
             with surviving("Waking an Operation", row.key):
                 await self._wake_object(row)
         # A few in each round, and in no order, so that no Inbox holds up the others or the news.
-        hidden = [key for key in await self._records.to_show(MOST_SHOWN) if key not in self._is_refused]
+        hidden = await self._records.to_show(MOST_SHOWN, but_not_in=list(self._is_gone))
+        hidden = [key for key in hidden if key not in self._is_refused]
         for key in self._services.random.sample(hidden, min(len(hidden), _SHOWN_AT_ONCE)):
             with surviving("Showing a row", key):
                 await self._show(await self._records.read(key))
@@ -172,12 +181,15 @@ class Showing:
                 return
 
     async def _show(self, row: Row) -> None:
-        if not row.needs_person or row.claimed_by:
+        if not row.needs_person or row.claimed_by or row.namespace in self._is_gone:
             return
         try:
             if created := await show(self._store, row):
                 self.notice(created, is_deleted=False)
         except Rejected as error:
+            if error.status == 404:
+                self._is_gone[row.namespace] = True
+                return
             log.warning("It needs a person, but cannot be shown: %s", error, extra={"owner": str(row.key)})
             self._is_refused[row.key] = True
         finally:
@@ -239,8 +251,7 @@ class Showing:
         if row.shown_in is None or row.shown_in != await find_witness(self._cluster, row.namespace):
             return True
         # After a restore of etcd, the copy of its Receipt is missing too.
-        copy = row.key._replace(lender=row.lender)
-        if not (row.key in self._deleted or await self._services.cluster_receipts.has_object(copy)):
+        if not (row.key in self._deleted or await self._services.cluster_receipts.has_object(row.owner)):
             return True
         namespace = await self._services.cluster_history.namespace(row.namespace, None)
         return namespace is not None and namespace.is_deleting

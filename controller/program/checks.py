@@ -16,7 +16,7 @@ from controller.api.templates import TemplateSpec
 from controller.expressions.fields import ANSWER_NAMES
 from controller.expressions.mistakes import Undeclared, check_outputs_exist, undeclared_outputs
 from controller.expressions.selections import UNKNOWN, Scope
-from controller.expressions.templates import Templates, condition_in
+from controller.expressions.templates import Templates, condition_in, mentions
 from controller.program.compiled import DEEPEST_SPEC, Program, connections_in
 from controller.program.input_schema import check_inputs, check_schema, known_inputs
 from controller.program.instances import Claims, StepInstance, instances_of, rehearsal_scope
@@ -179,7 +179,7 @@ async def check_nothing_waits_on_time(program: Program, templates: Templates) ->
         }
         for path, template in deciders.items():
             with at("steps", compiled.position, *path):
-                if template and "startedAt" in await templates.roots(template):
+                if template and mentions(template, "startedAt"):
                     raise Invalid(
                         "startedAt never moves, so it cannot make a step run again or later. For work on a "
                         "schedule, use an Inbox with source.schedule"

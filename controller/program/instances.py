@@ -15,7 +15,7 @@ from controller.api.steps import Step
 from controller.engine.records import ENSURED, READ, WAITED
 from controller.expressions.sealed import has_unknown
 from controller.expressions.selections import UNKNOWN, Scope
-from controller.expressions.templates import Templates
+from controller.expressions.templates import Templates, mentions
 from controller.program.compiled import CompiledStep, Program
 
 _BOOKKEEPING = (f"{GROUP}/", "kubectl.kubernetes.io/")
@@ -42,7 +42,11 @@ def owner_scope(body: JsonObject, started_at: float) -> dict[str, Any]:
 
 def rehearsal_scope(body: JsonObject, program: Program) -> Scope:
     """With the real inputs, and every output unknown."""
-    return owner_scope(body, 0) | {"steps": {compiled.step.name: UNKNOWN for compiled in program.steps}}
+    return with_later_steps_unknown(owner_scope(body, 0) | {"steps": {}}, program)
+
+
+def with_later_steps_unknown(scope: Scope, program: Program) -> Scope:
+    return {**scope, "steps": {compiled.step.name: UNKNOWN for compiled in program.steps} | scope["steps"]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +107,7 @@ async def instances_of(templates: Templates, compiled: CompiledStep, scope: Scop
     if step.for_each is None:
         return [StepInstance(templates, compiled, None, scope, await wanted(scope))]
     # A `when` that does not look at the item guards the list too.
-    if "item" not in await templates.roots(step.when) and not (verdict := await wanted(scope)):
+    if not mentions(step.when, "item") and not (verdict := await wanted(scope)):
         return [StepInstance(templates, compiled, None, scope, verdict)]
     with at("forEach"):
         items = await _items_by_key(templates, step.for_each.items, step.for_each.key, scope)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from controller.actions.protocol import Attempt, Context, Effect
+from controller.actions.protocol import Attempt, Context, Effect, Observation
 from controller.api.base import JsonObject, Model, seconds
 from controller.api.call_timer import timed
 from controller.api.canonical import digest
@@ -41,6 +41,7 @@ _HEAD_START = 0.1
 # A pass gives its worker back rather than queue for a busy Connection, unless it is already under way.
 _FIRST_PATIENCE = 5.0
 _LATER_PATIENCE = 120.0
+_TIMEOUT_WITHOUT_CONNECTION = 30.0
 NEVER_SENT = NotYet("the call was not sent, as its start could not be recorded in time")
 
 
@@ -162,6 +163,13 @@ class Caller:
         await self.recorder.confirm_absence()
         async with self.slot(connection):
             yield
+
+    async def observe(
+        self, connection: LiveConnection | None, read: Callable[[], Awaitable[Observation]]
+    ) -> Observation:
+        timeout = connection.spec.timeout_seconds if connection else _TIMEOUT_WITHOUT_CONNECTION
+        async with self.reading(connection):
+            return await bounded(read(), timeout, Unavailable)
 
     async def confirm_wanted(self) -> None:
         """Before a call: an owner that was deleted, edited or suspended during the last one stops here."""

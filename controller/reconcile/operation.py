@@ -33,6 +33,7 @@ from controller.reconcile.reports import (
     of_run,
     outputs_of,
     summarise,
+    until_stray_lands,
 )
 from controller.reconcile.steps.once import fresh_run
 from controller.reconcile.steps.runner import StepRunner, run_instances, visible_outputs
@@ -226,8 +227,7 @@ async def _act_on_resolution(ctx: PassContext) -> None:
     if record is None or (end and failure is None):
         return
     if end is None and failure is None and requests.take(record, "fail"):
-        message = "declared failed with fixpoint resolve"
-        journal.amend(failure=Failure(step=record.step, item=record.item, message=message))
+        journal.amend(failure=Failure(step=record.step, item=record.item, message=runs.DECLARED_FAILED))
     elif end is None and record.undo is None and records.has_effect(record) and requests.take(record, "fail"):
         # Its undo cannot even be rendered.
         journal.put(record.replace(undo_waived=True))
@@ -325,7 +325,7 @@ async def _undo_instance(ctx: PassContext, due: dict[str | None, Record], instan
     record = due[instance.item]
     previous = record.undo
     if (stray_until := ctx.timing.stray_until(record)) > ctx.now:
-        message = f"undo: waiting until {timestamp(stray_until)} for an unanswered call to land"
+        message = f"undo: {until_stray_lands(stray_until)}"
         return Report(record.step_id, State.STARTED, message, again_at=stray_until)
     if previous is None or previous.state is State.PENDING:
         fresh = await fresh_run(ctx, instance, record, "undo", previous.started_at if previous else ctx.now)

@@ -51,7 +51,8 @@ class Reconciler:
         self._tends_receipts = tends_receipts
         self._outcomes: dict[Owner, UnrecordedOutcomes] = {}
 
-    def has_unrecorded_outcomes(self, owner: Owner | None = None) -> bool:
+    def has_unrecorded_outcomes(self, owner: Owner | None) -> bool:
+        """None stands for any owner."""
         return any(self._outcomes.values()) if owner is None else bool(self._outcomes.get(owner))
 
     def must_finish(self, key: object) -> bool:

@@ -16,7 +16,7 @@ from controller.engine import records
 from controller.engine.events import Resolved, Wait
 from controller.engine.machine import advance
 from controller.engine.resolutions import resolved
-from controller.expressions.templates import Templates
+from controller.expressions.templates import Templates, mentions
 from controller.ports import Gap
 from controller.reconcile.context import PassContext, side_by_side
 from controller.reconcile.reports import Outstanding, Report, of_run
@@ -92,7 +92,7 @@ async def could_repeat(step: Step, templates: Templates) -> bool:
     if step.ensure is None:
         return step.once is not None
     http = step.ensure.http
-    return http is not None and http.lookup is None and "id" in await templates.roots([http.path, http.query])
+    return http is not None and http.lookup is None and mentions([http.path, http.query], "id")
 
 
 def _is_ledgered(call: Action | Ensure) -> bool:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from controller.actions.protocol import Difference
-from controller.api.base import Json, JsonObject
+from controller.api.base import Json, JsonObject, timestamp
 from controller.api.names import Owner, step_label
 from controller.api.receipt import Record, StepId
 from controller.api.status import Guard, Phase, State
+from controller.api.wording import first_few
 from controller.engine import records
 from controller.engine.events import Wait
 
@@ -85,14 +86,17 @@ def label(step_id: StepId) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return first_few(names, _MOST_NAMED)
 
 
-def advice(owner: Owner, step_id: StepId, options: str) -> str:
+def advice(owner: Owner, step_id: StepId, options: str, command: str = "resolve") -> str:
     # Brackets and most other characters of an item's key mean something to a shell.
     step = shlex.quote(label(step_id))
-    return f"fixpoint resolve {owner.kind.lower()}/{owner.name} {step} -n {owner.namespace} {options}"
+    return f"fixpoint {command} {owner.kind.lower()}/{owner.name} {step} -n {owner.namespace} {options}"
+
+
+def until_stray_lands(until: float) -> str:
+    return f"waiting until {timestamp(until)} for an unanswered call to land"
 
 
 def of_run(

@@ -153,6 +153,9 @@ def _credentials_spelled_out(value: Json, field: str = "") -> Iterator[str]:
         for name, member in value.items():
             if name != "idempotency":
                 yield from _credentials_spelled_out(member, name)
+    elif isinstance(value, list):
+        for member in value:
+            yield from _credentials_spelled_out(member, field)
     elif isinstance(value, str):
         yield from [value] if _CREDENTIAL_FIELD.search(field) else credentials_in(value) - {value.strip()}
 

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from controller.actions.protocol import Resource
-from controller.api.base import seconds, timestamp
+from controller.api.base import seconds
 from controller.api.canonical import digest, same
 from controller.api.names import ORPHAN
 from controller.api.owners import StackSpec
@@ -30,6 +30,7 @@ from controller.reconcile.reports import (
     edit_waits,
     label,
     summarise,
+    until_stray_lands,
 )
 from controller.reconcile.steps import holding, once
 from controller.reconcile.steps.cycle import RECHECK_SECONDS
@@ -227,8 +228,7 @@ def _handed_over(ctx: PassContext, thing: ResourceState, current: Set[StepId]) -
 async def _send_delete_call(ctx: PassContext, record: Record, thing: ResourceState) -> Report:
     step_id, previous = record.step_id, record.undo
     if (stray_until := ctx.timing.stray_until(record)) > ctx.now:
-        message = f"waiting until {timestamp(stray_until)} for an unanswered call to land"
-        return Report(step_id, State.PENDING, message, again_at=stray_until)
+        return Report(step_id, State.PENDING, until_stray_lands(stray_until), again_at=stray_until)
     if thing.delete_call == LEFT_BEHIND:
         if ctx.requests.take(record, "done"):
             return Report(step_id, State.DONE)

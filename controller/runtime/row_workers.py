@@ -46,6 +46,7 @@ class RowWorkers:
     ) -> None:
         self._records = store.records
         self._claims = store.claims
+        self._history = store.history
         self._limits = limits
         self._may_claim = may_claim
         self._passed = passed
@@ -138,7 +139,7 @@ class RowWorkers:
     async def _work(self, key: Owner, is_from_backlog: bool) -> None:
         try:
             with working_for(key.namespace), OBJECTS.holding():
-                await self._see_through(key)
+                await self._see_through(key, is_from_backlog)
         finally:
             del self._tasks[key], self._claims.held[key]
             self._claimed_again.discard(key)
@@ -147,12 +148,14 @@ class RowWorkers:
             if is_from_backlog:
                 self._has_room.set()
 
-    async def _see_through(self, key: Owner) -> None:
+    async def _see_through(self, key: Owner, is_from_backlog: bool) -> None:
         """Until the row is let go, and no outcome is left unrecorded."""
         failures, owner = 0, key
         while True:
             began, result = time.monotonic(), "ok"
             try:
+                if is_from_backlog and not self._reconciler.has_unrecorded_outcomes(owner):
+                    await self._history.enter(key.namespace)  # it may be of a disposable one before this
                 claim = await self._claims.current(key)
                 assert claim
                 if claim.subject and not self._reconciler.has_unrecorded_outcomes(owner):

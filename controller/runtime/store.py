@@ -14,7 +14,7 @@ from controller.api.problems import BackendError
 from controller.backends.postgresql.inboxes import give_up_inboxes
 from controller.backends.postgresql.store import Store
 from controller.cluster.subscriptions import EventType
-from controller.cluster.tasks import cancel_and_wait
+from controller.cluster.tasks import run_together
 from controller.inbox.moving_in import MovingIn
 from controller.inbox.showing import Showing
 from controller.inbox.standing import StoredInboxes
@@ -66,12 +66,10 @@ class StoreRuntime:
     async def lead(self) -> None:
         """Until cancelled."""
         assert self._term
-        tasks = [asyncio.create_task(part.run()) for part in self._term]
         try:
-            await asyncio.gather(*tasks)
+            await run_together([asyncio.create_task(part.run()) for part in self._term])
         finally:
             self._term = None
-            await cancel_and_wait(tasks)
 
     def notice(self, kind: str, event_type: EventType, body: JsonObject) -> None:
         if self._term and kind in ("Receipt", "Operation"):

@@ -11,7 +11,7 @@ from controller.cluster.client import OPERATOR, path_of
 from controller.cluster.kubernetes_client import KubernetesCluster
 from controller.cluster.listing import Listing
 from controller.cluster.subscriptions import EventType, Scope, Subscription
-from controller.cluster.tasks import cancel_and_wait
+from controller.cluster.tasks import run_together
 from controller.cluster.watch_health import watch_name
 from controller.runtime.kopf_operator import KopfOperator
 
@@ -66,10 +66,7 @@ class Watches:
         """Until cancelled."""
         tasks = [asyncio.create_task(self._kopf.run(), name="kopf")]
         tasks += [asyncio.create_task(listing.follow(), name=listing.name) for listing in self._built_in]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            await cancel_and_wait(tasks)
+        await run_together(tasks)
 
 
 @dataclass

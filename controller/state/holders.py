@@ -6,7 +6,7 @@ before it awaits anything, so that of two Stacks that arrive together only one f
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -63,6 +63,11 @@ class Holding(NamedTuple):
         )
 
     @property
+    def subject(self) -> Hashable:
+        """Which step holds what."""
+        return self.step, self.addresses, self.members
+
+    @property
     def rank(self) -> tuple[float, float, tuple[str, ...]]:
         """A claim is made only where nobody holds the thing, so the later one stands.
 
@@ -82,7 +87,7 @@ class Holders:
     def __init__(self) -> None:
         self.logins: TTLCache[tuple[str, str], str] = TTLCache(10_000, _LOGIN_SECONDS)
         self._recorded: dict[Owner, tuple[tuple[str, tuple[int, bool]], list[Holding]]] = {}
-        self._reserved: dict[Owner, list[Holding]] = {}
+        self._reserved: dict[Owner, dict[Hashable, Holding]] = {}
         self._by_address: defaultdict[int, list[Holding]] = defaultdict(list)
         # By holder and step: who has asked it to look at its thing, and whether it has seen it since.
         self._asked: LRUCache[tuple[Owner, str], dict[tuple[Owner, str], bool]] = LRUCache(10_000)
@@ -108,18 +113,19 @@ class Holders:
             self._recorded[owner] = (uid, generation), self._list(_holdings_in(owner, receipt.spec))
 
     def reserve(self, holding: Holding) -> None:
-        self._reserved.setdefault(holding.owner, []).extend(self._list([holding]))
+        self.withdraw(holding)  # a pass that failed has left its own
+        self._reserved.setdefault(holding.owner, {})[holding.subject] = holding
+        self._list([holding])
 
     def withdraw(self, holding: Holding) -> None:
-        if holding in self._reserved.get(holding.owner, ()):
-            self._reserved[holding.owner].remove(holding)
-            self._unlist([holding])
+        if reserved := self._reserved.get(holding.owner, {}).pop(holding.subject, None):
+            self._unlist([reserved])
 
     def pass_ended(self, owner: Owner, receipt: Receipt | None) -> None:
         """All that the pass took up is in its Receipt now."""
         if receipt:
             self.notice(receipt)
-        self._unlist(self._reserved.pop(owner, []))
+        self._unlist(list(self._reserved.pop(owner, {}).values()))
 
     def yet_to_see(self, holders: list[Holding], asker: Holding) -> list[Holding]:
         """Those that have not seen their things since they were asked. Once all have, that is forgotten."""

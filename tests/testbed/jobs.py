@@ -41,12 +41,17 @@ def pod_status(job: Manifest, phase: str, **state: Manifest) -> Manifest:
 
 
 def fail_job(
-    namespace: Namespace, job: Manifest, *, exit_code: int | None = 1, reason: str = "BackoffLimitExceeded"
+    namespace: Namespace,
+    job: Manifest,
+    *,
+    exit_code: int | None = 1,
+    reason: str = "BackoffLimitExceeded",
+    succeeded: int = 0,
 ) -> None:
     """With no exit code, its Pod is gone."""
     if exit_code is not None:
         add_pod(namespace, job, pod_status(job, "Failed", terminated={"exitCode": exit_code}))
-    _end(namespace, job, ["FailureTarget", "Failed"], reason, failed=1)
+    _end(namespace, job, ["FailureTarget", "Failed"], reason, failed=1, succeeded=succeeded)
 
 
 def finish_job(namespace: Namespace, job: Manifest) -> None:

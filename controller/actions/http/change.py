@@ -12,6 +12,7 @@ from controller.actions.http.comparison import laid_over
 from controller.actions.http.finding import Match, View, look_up, read
 from controller.actions.http.judging import DEFAULT_ID, CannotTell, completed, id_of, judging
 from controller.actions.http.session import Session
+from controller.actions.http.verdicts import GONE
 from controller.actions.protocol import Attempt, Context
 from controller.api.base import Json, JsonObject
 from controller.api.http import ANSWER_WAS_LOST, HttpCall, Lookup
@@ -239,7 +240,7 @@ class ChangeEffect(RequestEffect[HttpChange]):
             return Done()
         status = outcome.answer.get("response", {}).get("status") if isinstance(outcome, Done) else None
         # A mistyped path answers so too.
-        if status in (404, 410) and isinstance(await self._find_again(call, attempt, context), Done):
+        if status in GONE and isinstance(await self._find_again(call, attempt, context), Done):
             return NotYet(f"the delete answered {status}, but the resource is still there: check delete.path")
         # A mutation that does nothing says so in its data, in words of its own.
         is_doubtful = isinstance(outcome, Done) and (call.graphql or _says_no(outcome.answer.get("result")))

@@ -10,7 +10,7 @@ from controller.api.http_bodies import ReadBody, Upload
 from controller.api.problems import Invalid, at
 from controller.connections.http import clean_headers
 from controller.connections.http_address import check_path
-from controller.expressions.sealed import has_unknown, is_pending
+from controller.expressions.sealed import check_map, has_unknown
 from controller.expressions.templates import condition_in
 
 _NOT_CODE = re.compile(r'"(?:[^"\\\n]|\\.)*+"|#.*')
@@ -23,11 +23,6 @@ def check_request(path: str | None, headers: Mapping[str, str]) -> None:
     for name in headers:
         if name.lower() == "host":
             raise Invalid("only the Connection may set this header", ("headers", name))
-
-
-def check_map(field: str, value: Json, reason: str = "must be a map") -> None:
-    if not (value is None or isinstance(value, dict) or is_pending(value)):
-        raise Invalid(reason, (field,))
 
 
 def check_conditions(**conditions: str | None) -> None:
@@ -52,7 +47,7 @@ def check_key_is_promised(guard: str | None, connection: JsonObject) -> None:
 
 
 def check_body(body: ReadBody, method: str) -> None:
-    check_map("form", body.form)
+    check_map(body.form, "form")
     if body.graphql:
         check_graphql(body.graphql.query, body.graphql.variables, method)
     if isinstance(body, Upload):
@@ -61,7 +56,7 @@ def check_body(body: ReadBody, method: str) -> None:
 
 def check_graphql(query: str, variables: Json, method: str) -> None:
     with at("graphql"):
-        check_map("variables", variables)
+        check_map(variables, "variables")
         if "${" in query:
             raise Invalid("takes no ${...}: write $name, and give its value in variables", ("query",))
     if method != "POST":

@@ -8,7 +8,6 @@ from controller.actions.http.checks import (
     check_graphql,
     check_judged,
     check_lookup,
-    check_map,
     check_reading,
     check_request,
     check_upload,
@@ -20,7 +19,7 @@ from controller.actions.http.writes import member_call
 from controller.api.http import HttpResource, Members, Write, members_of
 from controller.api.problems import Invalid, at
 from controller.api.secret import check_secret_key
-from controller.expressions.sealed import awaited_names, is_pending, secret_refs
+from controller.expressions.sealed import awaited_names, check_map, is_pending, secret_refs
 
 WHICH = "since path alone does not name it: give it a path such as /things/${id}, or a body that does"
 _NOT_A_MAP = "must be a map, to go with extra or encoding: Form"
@@ -41,7 +40,7 @@ def check_resource(spec: HttpResource, deletes: bool) -> None:
             _check_members(spec, members)
     _check_naming(spec, deletes)
     if spec.update and spec.update.merge:
-        check_map("desired", spec.desired, "must be a map, to go with update.merge")
+        check_map(spec.desired, "desired", reason="must be a map, to go with update.merge")
         if spec.update.has_own_body:
             raise Invalid("sends the resource with desired laid over it; remove body", ("update", "merge"))
     if spec.create and spec.create.secret_outputs:
@@ -65,7 +64,7 @@ def _check_observe(spec: HttpResource) -> None:
 
 def _check_desired(spec: HttpResource) -> None:
     if spec.encoding == "Form":
-        check_map("desired", spec.desired, "must be a map, to go with encoding: Form")
+        check_map(spec.desired, "desired", reason="must be a map, to go with encoding: Form")
     if spec.encoding in ("Text", "Base64") and not isinstance(spec.desired, str | None):
         raise Invalid(f"must be a string, to go with encoding: {spec.encoding}", ("desired",))
     if spec.encoding == "Base64":
@@ -82,7 +81,9 @@ def _check_write(spec: HttpResource, write: Write, purpose: str) -> None:
         raise Invalid("adds fields to a map, which this body is not", ("extra",))
     body = write.graphql.variables if write.graphql else write.body
     if write.extra or spec.encoding == "Form":
-        check_map("body", declared_body(spec) if body is None and purpose != "delete" else body, _NOT_A_MAP)
+        check_map(
+            declared_body(spec) if body is None and purpose != "delete" else body, "body", reason=_NOT_A_MAP
+        )
     if write.extra and isinstance(body, str) and awaited_names(body):
         raise Invalid("cannot be added to a body that is built from result; put it in the body", ("extra",))
     sent = body_of(write, None if purpose == "delete" else declared_body(spec))

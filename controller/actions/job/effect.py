@@ -22,7 +22,7 @@ from controller.api.status import Guard
 from controller.cluster.client import JSON_PATCH, ClusterError
 from controller.cluster.discovery import ApiResource
 from controller.engine.outcomes import Accepted, Clash, Done, NotYet, Outcome, Refused, Unknown
-from controller.expressions.sealed import is_pending, secret_refs
+from controller.expressions.sealed import check_map, is_pending, secret_refs
 
 KEY = f"{GROUP}/key"
 FINGERPRINT = f"{GROUP}/fingerprint"
@@ -97,9 +97,8 @@ def _maps_in(value: Json, *path: str | int) -> list[tuple[int, JsonObject]]:
 def _check_template(template: JsonObject) -> None:
     metadata = template.get("metadata")
     labels = metadata.get("labels") if isinstance(metadata, dict) else None
-    for value, path in ((metadata, ("metadata",)), (labels, ("metadata", "labels"))):
-        if not (value is None or isinstance(value, dict) or is_pending(value)):
-            raise Invalid("must be a map", ("template", *path))
+    check_map(metadata, "template", "metadata")
+    check_map(labels, "template", "metadata", "labels")
     pod = template.get("spec")
     if is_pending(pod):
         return

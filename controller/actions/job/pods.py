@@ -60,10 +60,12 @@ def why_not_started(pod: JsonObject) -> str | None:
 
 async def disruption_of(cluster: Cluster, job: JsonObject) -> str | None:
     """Why a failed Job may have done its work after all."""
+    if succeeded := job["status"].get("succeeded"):
+        return f"{succeeded} of its Pods succeeded"
     refusals = 0
     async for pod in _pods(cluster, job):
         if pod["status"]["phase"] == "Succeeded":
-            continue
+            return f"its Pod {pod['metadata']['name']} succeeded"
         if why := why_cut_short(pod):
             return f"its Pod {pod['metadata']['name']} was cut short ({why})"
         refusals += 1

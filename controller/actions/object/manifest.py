@@ -13,7 +13,7 @@ from controller.api.marks import Render
 from controller.api.names import GROUP, Owner
 from controller.api.problems import Invalid
 from controller.cluster.discovery import group_of
-from controller.expressions.sealed import is_pending, secret_refs
+from controller.expressions.sealed import check_map, is_pending, secret_refs
 
 # A hash of the manifest last applied. It tells an edit from the server's own rewriting of a value.
 APPLIED = f"{GROUP}/applied"
@@ -58,18 +58,13 @@ class Address(Model):
         return f"{self.kind} {self.name}"
 
 
-def _check_map(value: Json, *path: str) -> None:
-    if not (value is None or isinstance(value, dict) or is_pending(value)):
-        raise Invalid("must be a map", ("manifest", *path))
-
-
 def check_manifest(manifest: Json) -> None:
     """Of a sealed manifest."""
     if is_pending(manifest):
         return
     if not isinstance(manifest, dict):
         raise Invalid("must be one Kubernetes object, as a map; for several, use forEach", ("manifest",))
-    _check_map(manifest.get("metadata"), "metadata")
+    check_map(manifest.get("metadata"), "manifest", "metadata")
     metadata = manifest.get("metadata") or {}
     for path, (pattern, expected) in _NAMING_RULES.items():
         parent = metadata if len(path) > 1 else manifest
@@ -83,7 +78,7 @@ def check_manifest(manifest: Json) -> None:
         if not (isinstance(value, str) and re.fullmatch(pattern, value)):
             raise Invalid(f"expected text, {expected}; got {value!r}", ("manifest", *path))
     if isinstance(metadata, dict):
-        _check_map(metadata.get("annotations"), "metadata", "annotations")
+        check_map(metadata.get("annotations"), "manifest", "metadata", "annotations")
     if (manifest["apiVersion"], manifest["kind"]) == ("v1", "Secret"):
         _check_secret(manifest)
 
@@ -91,7 +86,7 @@ def check_manifest(manifest: Json) -> None:
 def _check_secret(manifest: JsonObject) -> None:
     for field in ("data", "stringData"):
         values = manifest.get(field)
-        _check_map(values, field)
+        check_map(values, "manifest", field)
         for key, value in values.items() if isinstance(values, dict) else ():
             if not isinstance(value, str):
                 raise Invalid("must be text; quote it, or use string(...)", ("manifest", field, key))

@@ -6,16 +6,16 @@ from decimal import Decimal
 from controller.actions.protocol import Attempt, Context, Effect
 from controller.actions.sql.access import (
     Failure,
-    checked_address,
     deadline_of,
     outcome_of,
     reading,
     session_for,
     unavailable,
 )
-from controller.actions.sql.checks import Script, query_of, under_any
+from controller.actions.sql.checks import Script, query_of
 from controller.actions.sql.running import (
     Runner,
+    checked_scripts,
     commands_in,
     may_stop_halfway,
     run_hiding_secrets,
@@ -29,7 +29,6 @@ from controller.api.sql import SqlChange, Statement
 from controller.api.status import Guard
 from controller.connections.sql import DatabaseError
 from controller.connections.sql.errors import Fault
-from controller.connections.sql.lexer import SYNTAXES
 from controller.connections.sql.session import Session
 from controller.engine.outcomes import Absent, Done, Finding, Outcome, Refused
 
@@ -105,8 +104,7 @@ class _Change(Effect[SqlChange]):
 
 class CreateFirstPart(_Change):
     def guard(self, call: SqlChange, context: Context) -> Protection:
-        family = checked_address(call, context.required_connection).family
-        scripts = under_any(SYNTAXES[family], lambda syntax: scripts_of(call, syntax))
+        scripts = checked_scripts(call, context)
         acting = [command for command in commands_in(scripts) if not command.only_prepares_session]
         # Finding the thing proves the part finished only if it is all or nothing.
         if is_one_transaction(call.transaction, scripts) or (
@@ -148,6 +146,5 @@ class Delete(Update):
 
     def _can_be_half_done(self, call: SqlChange, context: Context) -> bool:
         """An earlier attempt may have removed what `exists` sees, and stopped before the rest."""
-        family = checked_address(call, context.required_connection).family
-        scripts = under_any(SYNTAXES[family], lambda syntax: scripts_of(call, syntax))
+        scripts = checked_scripts(call, context)
         return len(commands_in(scripts)) > 1 and not is_one_transaction(call.transaction, scripts)

@@ -15,7 +15,7 @@ from controller.actions.sql.access import (
 )
 from controller.actions.sql.checks import ANY_SYNTAX, under_any
 from controller.actions.sql.ledger import PRUNE_BATCH, Entry, LedgerTable, life_of
-from controller.actions.sql.running import Runner, commands_in, scripts_of
+from controller.actions.sql.running import Runner, checked_scripts, commands_in, scripts_of
 from controller.actions.sql.showing import shown
 from controller.api.base import Json
 from controller.api.problems import Invalid
@@ -24,7 +24,6 @@ from controller.api.sql import SqlCall
 from controller.api.status import Guard
 from controller.connections.sql import DatabaseError
 from controller.connections.sql.errors import NEEDS_NO_TRANSACTION, Fault
-from controller.connections.sql.lexer import SYNTAXES
 from controller.connections.sql.session import Session
 from controller.engine.outcomes import Absent, Clash, Done, Finding, NotYet, Outcome, Refused, Unknown
 
@@ -49,8 +48,7 @@ class OnceSql(Effect[SqlCall]):
         return shown(call, context)
 
     def guard(self, call: SqlCall, context: Context) -> Protection:
-        address = checked_address(call, context.required_connection)
-        under_any(SYNTAXES[address.family], lambda syntax: scripts_of(call, syntax))
+        checked_scripts(call, context)
         if not call.transaction:
             return Protection(guard=Guard.NONE)
         return Protection(

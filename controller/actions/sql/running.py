@@ -6,13 +6,19 @@ from dataclasses import replace
 from itertools import dropwhile, islice
 
 from controller.actions.protocol import Context
-from controller.actions.sql.access import Failure, outcome_of, secrets_among, without_fragments
-from controller.actions.sql.checks import Script, check_stays_in_transaction, script_of
+from controller.actions.sql.access import (
+    Failure,
+    checked_address,
+    outcome_of,
+    secrets_among,
+    without_fragments,
+)
+from controller.actions.sql.checks import Script, check_stays_in_transaction, script_of, under_any
 from controller.api.base import JsonObject
 from controller.api.sql import SqlCall
 from controller.connections.sql import DatabaseError
 from controller.connections.sql.errors import Fault
-from controller.connections.sql.lexer import Kind, Syntax
+from controller.connections.sql.lexer import SYNTAXES, Kind, Syntax
 from controller.connections.sql.pool import close_idle_connections
 from controller.connections.sql.script import Command, without_outer_transaction
 from controller.connections.sql.session import Result, Session
@@ -38,6 +44,12 @@ def scripts_of(call: SqlCall, syntax: Syntax) -> list[Script]:
     for index, script in enumerate(scripts):
         check_stays_in_transaction(script, ("statements", index))
     return scripts
+
+
+def checked_scripts(call: SqlCall, context: Context) -> list[Script]:
+    """Before connecting, when the server's escaping mode is not known yet."""
+    family = checked_address(call, context.required_connection).family
+    return under_any(SYNTAXES[family], lambda syntax: scripts_of(call, syntax))
 
 
 def commands_in(scripts: Sequence[Script]) -> list[Command]:
@@ -139,6 +151,9 @@ class Runner:
         if command.needs_idle_database and command.syntax.family == "postgresql":
             await close_idle_connections("postgresql")
         commits = not session.in_own_transaction
+        ends_one = commits and session.server_is_in_transaction and command.unwrapped.may_commit_what_is_open
+        # MySQL commits what is open before it tries a statement.
+        self.left_something |= ends_one and command.syntax.family == "mysql"
         try:
             result = await run_hiding_secrets(session, command, params, self._context)
         except DatabaseError as error:
@@ -147,7 +162,7 @@ class Runner:
             if commits and may_have_left_something(command, error, is_unsafe):
                 self.left_something = True
             raise
-        if commits and not (command.only_prepares_session or session.server_is_in_transaction):
+        if ends_one or (commits and not (command.only_prepares_session or session.server_is_in_transaction)):
             self.left_something = True
         return result
 

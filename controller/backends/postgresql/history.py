@@ -27,7 +27,8 @@ class StoreHistory:
         self._has_past: LRUCache[tuple[str, str], bool] = LRUCache(MOST_NAMESPACES)
 
     async def _namespace(self, name: str) -> ObjectView | None:
-        return await self._cluster.namespace(name, time.monotonic() - _FRESH_SECONDS)
+        found = await self._cluster.namespace(name, time.monotonic() - _FRESH_SECONDS)
+        return found or await self._cluster.namespace(name, None)  # making one takes no time
 
     async def gap(self, subject: Subject, not_before: float | None = None) -> Gap | None:
         if (gap := await self._cluster.gap(subject, not_before)) is None:

@@ -239,7 +239,7 @@ class Records:
         rows = await self.database.rows(statement, self._namespaces)
         return {Owner("Stack", row["namespace"], row["name"]): row["receipt_revision"] for row in rows}
 
-    async def to_show(self, most: int) -> list[Owner]:
+    async def to_show(self, most: int, but_not_in: Sequence[str] = ()) -> list[Owner]:
         """The next that need a person. An Inbox shows `most` that have failed, and as many that have not."""
         statement = f"""
             SELECT i.namespace, hidden.name
@@ -252,11 +252,11 @@ class Records:
                     WHERE namespace = i.namespace AND inbox = i.inbox AND is_failed = failed AND is_shown
                         AND (is_failed OR opened_at IS NOT NULL)
                 ))
-            ) hidden WHERE missed_mark IS NULL AND {_IS_WATCHED} AND EXISTS (
+            ) hidden WHERE missed_mark IS NULL AND {_IS_WATCHED} AND NOT $3::jsonb ? namespace AND EXISTS (
                 SELECT FROM {{s}}.records
                 WHERE namespace = i.namespace AND inbox = i.inbox AND needs_person OFFSET 0
             )"""
-        found = await self.database.rows(statement, self._namespaces, most)
+        found = await self.database.rows(statement, self._namespaces, most, as_parameter(but_not_in))
         return [Owner("Operation", **each) for each in found]
 
     async def shown(self) -> list[Owner]:

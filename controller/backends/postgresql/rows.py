@@ -52,6 +52,10 @@ class Row(NamedTuple):
     def key(self) -> Owner:
         return Owner(self.kind, self.namespace, self.name)
 
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.kind, self.namespace, self.name, self.lender)
+
     def spec(self) -> JsonObject | None:
         return json.loads(self.receipt) if self.receipt else None
 
@@ -67,7 +71,7 @@ class Row(NamedTuple):
         """For showing: with the time at which its Operation goes, which no pass writes into it."""
         if (spec := self.spec()) and self.gone_at:
             spec["goneAt"] = timestamp(self.gone_at)
-        return self.receipt_for(self.key._replace(lender=self.lender), spec)
+        return self.receipt_for(self.owner, spec)
 
     def subject(self) -> Subject | None:
         if self.operation is None:

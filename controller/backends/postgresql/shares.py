@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextvars import Context
 from typing import NamedTuple
 
+from controller.api.call_timer import loop_time
 from controller.api.problems import BackendError, Stale
 from controller.backends.postgresql.database import Database
 from controller.backends.postgresql.notes import Note, NoteKey, Notes
@@ -75,7 +76,7 @@ class _Sharer:
 
     async def _agree(self) -> bool:
         """Whether any slot was wanted."""
-        limiter, began = self._limiter, asyncio.get_running_loop().time()
+        limiter, began = self._limiter, loop_time()
         await self._note.read()
         now, known, needs = self._clock(), self._note.content, limiter.needs()
         limiter.pause(known.get("pausedUntil", 0) - now)

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from controller.api.limits import MAX_RESPONSE_BYTES, MIB
 
 MAX_ROWS = 100_000
+CERTIFICATE_ADVICE = "; put the server's CA in the Connection's tls.ca, and use the name in its certificate"
 
 
 class Fault(Enum):

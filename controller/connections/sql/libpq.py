@@ -17,7 +17,7 @@ from psycopg.types.string import TextLoader
 from controller.api.limits import MAX_RESPONSE_BYTES
 from controller.connections.network import NetworkPolicy
 from controller.connections.sql.address import Address
-from controller.connections.sql.errors import DatabaseError, Fault, oversized
+from controller.connections.sql.errors import CERTIFICATE_ADVICE, DatabaseError, Fault, oversized
 from controller.connections.sql.metering import STEP_BYTES, received
 from controller.connections.tls import private_file
 
@@ -169,6 +169,6 @@ def _explain(error: psycopg.Error, database: str) -> DatabaseError:
     # libpq gives no SQLSTATE for a failed login.
     message = explain_failure(error, "the Connection's URL")
     if "certificate" in message:
-        message += "; put the server's CA in the Connection's tls.ca, and use the name in its certificate"
+        message += CERTIFICATE_ADVICE
     is_missing = f'database "{database}" does not exist' in message
     return DatabaseError(Fault.NO_DATABASE if is_missing else Fault.BUSY, message)

@@ -9,7 +9,7 @@ from pymysql.constants import CLIENT
 from controller.api.limits import MAX_RESPONSE_BYTES
 from controller.connections.network import NetworkPolicy
 from controller.connections.sql.address import Address
-from controller.connections.sql.errors import MAX_ROWS, DatabaseError, Fault, oversized
+from controller.connections.sql.errors import CERTIFICATE_ADVICE, MAX_ROWS, DatabaseError, Fault, oversized
 from controller.connections.sql.metering import received
 from controller.connections.tls import ssl_context
 
@@ -107,7 +107,7 @@ async def connect(address: Address, database: str, network: NetworkPolicy) -> Co
             if not isinstance(error.__cause__, OSError):
                 raise
             is_tls = isinstance(error.__cause__, ssl.SSLCertVerificationError)
-            advice = "; put the server's CA in the Connection's tls.ca, and use the name in its certificate"
+            advice = CERTIFICATE_ADVICE
             reason = str(error.__cause__) or "timed out"
             failure = DatabaseError(
                 Fault.BUSY, f"{address.host}:{address.port}: {reason}{advice if is_tls else ''}"

@@ -110,6 +110,15 @@ class Command:
         )
 
     @property
+    def may_commit_what_is_open(self) -> bool:
+        """Inside a transaction, and also where another follows at once, as after COMMIT AND CHAIN."""
+        if self.verb in ("ROLLBACK", "ABORT", "SAVEPOINT", "RELEASE") or self.is_plain:
+            return False
+        if self.syntax.family == "mysql":
+            return not self.only_prepares_session or "AUTOCOMMIT" in self.text.upper()
+        return self.controls_transaction and self.verb not in ("BEGIN", "START")
+
+    @property
     def sets_isolation(self) -> bool:
         return self.starts_with("SET", "TRANSACTION", "ISOLATION", "LEVEL") and all(self.words)
 

@@ -10,17 +10,14 @@ from controller.api.canonical import digest
 from controller.api.receipt import Intent, Purpose, ResourceState, Run
 from controller.api.status import Phase, State
 from controller.engine import runs
-from controller.engine.outcomes import Unavailable
 from controller.expressions.sealed import has_unknown
 from controller.expressions.selections import UNKNOWN, Scope
-from controller.reconcile.caller import bounded
 from controller.reconcile.context import PassContext
 from controller.reconcile.reports import Report, advice, label, of_run
 from controller.reconcile.steps import EarlierSteps
 from controller.reconcile.steps.tracker import Tracker
 
 RECHECK_SECONDS = 5.0
-_TIMEOUT_WITHOUT_CONNECTION = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,12 +73,14 @@ class Cycle:
         return digest(login)[-8:] if login else ""
 
     async def observe(self) -> Observation:
-        ctx, connection = self.ctx, self.context.connection
-        revealed = await ctx.resolver.reveal(self.described.spec)
-        async with ctx.caller.reading(connection):
-            observing = self.tracker.resource.observe(revealed, self.tracker.thing.ref, self.context)
-            timeout = connection.spec.timeout_seconds if connection else _TIMEOUT_WITHOUT_CONNECTION
-            return await bounded(observing, timeout, Unavailable)
+        revealed, tracker, context = (
+            await self.ctx.resolver.reveal(self.described.spec),
+            self.tracker,
+            self.context,
+        )
+        return await self.ctx.caller.observe(
+            context.connection, lambda: tracker.resource.observe(revealed, tracker.thing.ref, context)
+        )
 
     async def addresses(self) -> list[str]:
         found = list(self.described.addresses)

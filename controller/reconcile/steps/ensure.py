@@ -9,7 +9,7 @@ from enum import Enum
 
 from controller.actions.http.judging import NoSuchList
 from controller.actions.protocol import Difference, Present
-from controller.api.base import JsonObject, timestamp
+from controller.api.base import JsonObject
 from controller.api.problems import Invalid
 from controller.api.receipt import CapturedOutputs, Intent
 from controller.api.status import Phase, State
@@ -20,7 +20,15 @@ from controller.expressions.sealed import has_unknown, secret_refs
 from controller.program.instances import StepInstance
 from controller.reconcile.context import PassContext
 from controller.reconcile.outputs import Wanted
-from controller.reconcile.reports import Proposal, Report, advice, label, listed, renamed_conflict
+from controller.reconcile.reports import (
+    Proposal,
+    Report,
+    advice,
+    label,
+    listed,
+    renamed_conflict,
+    until_stray_lands,
+)
 from controller.reconcile.steps import EarlierSteps, Verb, history, rotation
 from controller.reconcile.steps.cycle import RECHECK_SECONDS, Cycle
 from controller.reconcile.steps.facts import Found, calls_for_update, creation_of, standing_facts
@@ -304,7 +312,7 @@ async def _update(found: Found) -> Report | None:
         found.update.accumulates
         and (until := cycle.ctx.timing.stray_until(cycle.tracker.record)) > cycle.ctx.now
     ):
-        return cycle.waiting(f"waiting until {timestamp(until)} for an unanswered call to land", until)
+        return cycle.waiting(until_stray_lands(until), until)
     is_guarded = why == "rotated" and cycle.tracker.verdict != "done"
     if is_guarded and (
         user := await rotation.one_time_user(cycle) or await rotation.sent_it_at_creation(cycle)

@@ -14,7 +14,7 @@ from controller.reconcile.context import PassContext
 _MOST_FIELDS = 4
 _LONGEST_FIELD = 48
 # These decide what counts as a difference, and are in no fingerprint.
-_COMPARISON_RULES = ("ignore", "unordered", "write_only", "observed", "in_sync")
+_COMPARISON_RULES = ("ignore", "unordered", "json_fields", "write_only", "observed", "in_sync")
 
 
 def past_change(ctx: PassContext, why: Cause, fields: Sequence[str] = ()) -> PastChange:

@@ -24,14 +24,12 @@ from controller.ports import wherever_kept
 from controller.program.instances import StepInstance
 from controller.program.reads import OWNER_KINDS, owner_read_by, owners_read
 from controller.reconcile import cycles
-from controller.reconcile.caller import bounded
 from controller.reconcile.context import PassContext
 from controller.reconcile.outputs import Wanted
 from controller.reconcile.reports import Proposal, Report
 from controller.reconcile.steps import Verb
 
 _RECHECK_SECONDS = 2.0
-_TIMEOUT_WITHOUT_CONNECTION = 30.0
 
 
 class ReadVerb(Verb):
@@ -146,10 +144,8 @@ async def _observe(ctx: PassContext, instance: StepInstance, name: str, sealed: 
     if name in OWNER_KINDS:
         return await _outputs_of(ctx, OWNER_KINDS[name], sealed.wire()["name"])
     context = replace(context, has_secret_answers=instance.step.secret_outputs is not None)
-    revealed, connection = await ctx.resolver.reveal(sealed), context.connection
-    async with ctx.caller.reading(connection):
-        timeout = connection.spec.timeout_seconds if connection else _TIMEOUT_WITHOUT_CONNECTION
-        return await bounded(reader.read(revealed, context), timeout, Unavailable)
+    revealed = await ctx.resolver.reveal(sealed)
+    return await ctx.caller.observe(context.connection, lambda: reader.read(revealed, context))
 
 
 async def _outputs_of(ctx: PassContext, kind: OwnerKind, name: str) -> Observation:

@@ -17,7 +17,7 @@ from controller.engine.keys import per_label
 from controller.expressions.selections import UNKNOWN
 from controller.expressions.templates import may_read_secret, selections_of
 from controller.program.compiled import CompiledStep
-from controller.program.instances import instances_of
+from controller.program.instances import instances_of, with_later_steps_unknown
 from controller.reconcile.context import PassContext
 from controller.reconcile.reports import label
 from controller.reconcile.steps.cycle import Cycle
@@ -111,8 +111,7 @@ async def _will_run_again(cycle: Cycle, later: CompiledStep, per: Json) -> bool:
     ctx, own = cycle.ctx, cycle.tracker.instance
     if any(selection[:2] == ("steps", own.step.name) for selection in selections_of(per)):
         return True
-    unknown = {each.step.name: UNKNOWN for each in ctx.program.steps}
-    scope = {**own.scope, "steps": unknown | own.scope["steps"]}
+    scope = with_later_steps_unknown(own.scope, ctx.program)
     for instance in await instances_of(ctx.services.templates, later, scope):
         if per is None or (value := await ctx.services.templates.value(per, instance.scope)) is UNKNOWN:
             return False

@@ -15,7 +15,7 @@ from controller.engine import records
 from controller.expressions.sealed import has_unknown
 from controller.expressions.selections import UNKNOWN
 from controller.program.compiled import CompiledStep
-from controller.program.instances import StepInstance, instances_of, owner_scope
+from controller.program.instances import StepInstance, instances_of, owner_scope, with_later_steps_unknown
 from controller.reconcile.context import DEFAULT_WIDTH, PassContext, side_by_side
 from controller.reconcile.reports import (
     Outstanding,
@@ -123,8 +123,7 @@ class StepRunner:
         if self._has_looked_ahead:
             return
         ctx, self._has_looked_ahead = self.ctx, True
-        unknown = {step.name: UNKNOWN for step in self.spec.steps}
-        scope = self._scope | {"steps": unknown | self._scope["steps"]}
+        scope = with_later_steps_unknown(self._scope, ctx.program)
         for later in ctx.program.steps[position + 1 :]:
             name = later.step.name
             if ctx.journal.has_archives(name) or any(

@@ -4,7 +4,6 @@ Its record has when it began, so a restart or a restore does not start it again,
 it lasts. It also has a hash of what was waited on. When that changes, the wait begins again.
 """
 
-import shlex
 from collections.abc import Sequence
 
 from controller.api.base import JsonObject, timestamp
@@ -22,7 +21,7 @@ from controller.program.instances import StepInstance
 from controller.program.waits import Terms, terms_of
 from controller.reconcile.context import PassContext
 from controller.reconcile.outputs import Wanted
-from controller.reconcile.reports import Proposal, Report, advice, earliest, label
+from controller.reconcile.reports import Proposal, Report, advice, earliest
 from controller.reconcile.steps import Verb
 
 
@@ -126,12 +125,10 @@ class WaitVerb(Verb):
         if end is not None:
             message = f"waiting until {timestamp(end)}"
         else:
-            owner, question = ctx.owner, ctx.secrecy.clean(display(terms.question))
-            command = f"fixpoint approve {owner.kind.lower()}/{owner.name} {shlex.quote(label(step_id))}"
+            question = ctx.secrecy.clean(display(terms.question))
+            command = advice(ctx.owner, step_id, "[--reject]", "approve")
             by_when = f" until {timestamp(state.deadline)}" if state.deadline else ""
-            message = (
-                f'waiting{by_when} for approval of "{question}": {command} -n {owner.namespace} [--reject]'
-            )
+            message = f'waiting{by_when} for approval of "{question}": {command}'
         again_at = earliest(end, state.deadline)
         return Report(
             step_id, State.STARTED, message, again_at=again_at, proposal=Proposal("wait"), question=question

@@ -79,6 +79,7 @@ def test_a_failed_job_fails_the_step_and_an_edit_starts_a_new_one(here, name):
             {"exit_code": None}, "its Pod is gone", marks=pytest.mark.slow
         ),  # its retry takes a minute
         ({"exit_code": 137}, "ended by SIGKILL"),
+        ({"succeeded": 2}, "2 of its Pods succeeded"),
         ({"reason": "DeadlineExceeded"}, "DeadlineExceeded"),
     ],
 )

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from controller.cli.main import main
 from tests.testbed.billing import Billing
-from tests.testbed.manifests import operation, secret, stack
+from tests.testbed.manifests import connection, operation, secret, stack
 from tests.testbed.steps import charge_step, customer_step
 
 TOKEN = "sk_test_only_in_the_file"
@@ -124,3 +124,17 @@ def test_the_clusters_secrets_go_only_where_the_cluster_or_the_user_says(
 
     slower = billing.connection(name, http={"headers": headers}, timeout="1m")
     assert plan(slower, stack(name, customer_step(name))).exit_code == 1
+
+
+def test_nor_where_only_a_secret_in_the_files_says(plan, shared_namespace, billing, name):
+    http = {
+        "url": f'${{secret("{name}", "url")}}',
+        "headers": {"Authorization": f'Bearer ${{secret("{name}", "token")}}'},
+    }
+    shared_namespace.apply(secret(name, url=billing.url, token=TOKEN), connection(name, http=http))
+    owner = stack(name, customer_step(name))
+    with Billing() as elsewhere:
+        refused = plan(secret(name, url=elsewhere.url), owner)
+        assert not elsewhere.requests and "--trust-connections" in refused.stdout + refused.stderr
+    plan(secret(name, url=billing.url), owner)
+    assert billing.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"

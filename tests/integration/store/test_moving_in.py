@@ -191,3 +191,20 @@ def test_only_a_disposable_namespace_starts_over(
         namespace.wait_phase("Operation", "seed", "Succeeded")
         namespace.delete("Namespace", namespace.name)
     assert charged(billing) == ["seed"] * (1 + is_disposable)
+
+
+def test_a_message_of_a_disposable_namespace_does_not_run_in_the_next_one(
+    start_replica, store, namespace, billing
+):
+    metadata = {"name": namespace.name, "annotations": {"fixpoint.dev/disposable": "true"}}
+    itself = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+    namespace.apply(itself)
+    replica = start_replica(store)
+    ask = {"name": "ask", "wait": {"approval": {"message": "May it?"}}}
+    open_inbox(namespace, billing, source=http_source(wait="0s"), steps=[charge_step("pay"), ask])
+    send(replica.url(), "a", order("a"))
+    eventually(lambda: namespace.list("Operation"), "it to be shown")
+    namespace.delete("Namespace", namespace.name)
+    namespace.apply(itself, billing.connection("pay"))
+    consistently(lambda: not namespace.list("Operation"), seconds=40)  # longer than a refusal is remembered
+    assert len(billing.charges) == 1

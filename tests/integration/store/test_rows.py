@@ -293,3 +293,18 @@ def test_a_queue_of_large_messages_is_read_one_by_one(
     shared_namespace.apply(connection(f"{name}-broker", **queue.settings))
     shared_inbox(queue_source(f"{name}-broker", queue))
     assert wait_charged(billing, 4) == list("abcd")
+
+
+@pytest.mark.slow
+def test_one_that_is_deleted_as_soon_as_it_is_shown_does_not_run(
+    shared_inbox, shared_namespace, billing, name
+):
+    steps = [{"name": "pause", "wait": {"for": "10s"}}, charge_step(name, "${inputs.ref}")]
+    url = shared_inbox(AT_ONCE, steps=steps)
+    for key in "abc":
+        send(url, key, order(key))
+        fate(shared_namespace, name, key, "--show", exits=3)
+        for each in operations_of(shared_namespace, name):
+            shared_namespace.delete("Operation", each["metadata"]["name"])
+        eventually(lambda: not operations_of(shared_namespace, name))
+    consistently(lambda: not billing.charges, seconds=12)

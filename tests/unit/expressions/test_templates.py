@@ -29,7 +29,7 @@ from controller.expressions.sealed import (
     sql_parts,
 )
 from controller.expressions.selections import UNKNOWN
-from controller.expressions.templates import Templates
+from controller.expressions.templates import Templates, selections_of
 
 
 class Inner(Model):
@@ -267,7 +267,7 @@ def test_only_what_is_needed_later_is_captured():
     ],
 )
 def test_loop_variables_and_libraries_are_not_variables(expression, roots):
-    assert now(templates.roots("${" + expression + "}")) == roots
+    assert {selection[0] for selection in selections_of("${" + expression + "}")} == roots
 
 
 def test_sealed_calls_keep_their_stored_spelling():

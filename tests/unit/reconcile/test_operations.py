@@ -282,3 +282,12 @@ def test_what_is_over_a_limit_is_refused_before_any_call(world, spec, complaint)
     world.run()
     assert (world.status(order)["phase"], world.billing.requests) == ("Invalid", [])
     assert complaint in world.status(order)["message"]
+
+
+def test_a_finished_for_each_that_the_deadline_blames_can_be_retried(world):
+    each = once("each", ref="${item}", forEach={"items": ["a", "b"], "key": "${item}"})
+    order = run(world, each, outputs={"n": "${1 / (size(steps.each) - 2)}"}, deadline="30s", seconds=60)
+    assert (world.status(order)["phase"], states(world, order)) == ("Failed", ["Failed"])
+    world.resolve(order, "each", "retry")
+    world.run(5)
+    assert (world.status(order)["phase"], sorted(world.effects.refs)) == ("Invalid", ["a", "b"])

@@ -9,6 +9,7 @@ from controller.api.names import CONSENT, DEAD_LETTER, FINALIZER, FORGET, RESOLV
 from controller.api.subject import Subject
 from controller.backends.kubernetes.moving import move_receipt
 from controller.engine.resolutions import consent_to
+from controller.reconcile.secrets import _credentials_spelled_out
 from tests.simulation.steps import bucket, customer, once
 from tests.simulation.world import CONNECTIONS, owner_of
 from tests.testbed.manifests import connection, placed, resource, stack, template
@@ -316,6 +317,11 @@ def test_a_target_that_shows_the_lent_credential_cannot_put_it_in_the_tenants_se
     world.run(5)
     assert "it holds a credential of a lent Connection" in world.status(user())["message"]
     assert world.api.get("Secret", "kept")["data"].keys() == {"own"}
+
+
+def test_nor_one_that_the_connection_spells_out_in_a_list():
+    spec = {"http": {"login": {"json": {"auth": [{"password": TOKEN}], "tokens": ["another-4f9c2b7e"]}}}}
+    assert set(_credentials_spelled_out(spec)) == {TOKEN, "another-4f9c2b7e"}
 
 
 def test_a_template_goes_once_its_user_has_named_others_and_gone(world):

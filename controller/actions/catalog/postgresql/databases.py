@@ -36,7 +36,8 @@ class PostgresqlDatabases(Databases):
             rows = await catalog.rows(_DATABASE, name=database.name)
         if not rows:
             return None
-        owner, is_open, is_public, _ = rows[0]
+        owner, allows_connections, is_public, is_half_dropped = rows[0]
+        is_open = allows_connections and not is_half_dropped
         schemas: dict[str, str] = {}
         extensions: set[str] = set()
         if is_open and (database.schemas or database.extensions):

@@ -224,6 +224,22 @@ async def test_without_a_transaction_a_later_failure_is_not_a_refusal(db, sql):
     assert db.count == 1
 
 
+@pytest.mark.on("postgres", "mariadb")
+async def test_nor_is_one_after_a_commit_that_leaves_a_transaction_open(db, sql):
+    commits = {
+        "postgresql": ["COMMIT AND CHAIN"],
+        "mysql": ["COMMIT AND CHAIN", "BEGIN", "ALTER TABLE missing ADD n int"],
+    }[db.family]
+    for count, commit in enumerate(commits, 1):
+        outcome = await sql.once(
+            f"BEGIN; {ADD_ONE}; {commit}; SELECT * FROM missing; COMMIT", transaction=False
+        )
+        assert (db.count, type(outcome)) == (count, Unknown) and outcome.hopeless, commit
+    undone = f"BEGIN; {ADD_ONE}; SAVEPOINT a; ROLLBACK TO a; SELECT * FROM missing; COMMIT"
+    assert isinstance(await sql.once(undone, transaction=False), Refused)
+    assert db.count == len(commits)
+
+
 @pytest.mark.on("postgres")
 async def test_an_index_left_invalid_is_not_a_refusal(db, sql):
     db.query("INSERT INTO counter VALUES (2, 0)")

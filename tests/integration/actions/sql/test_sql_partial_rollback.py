@@ -59,6 +59,14 @@ async def test_a_lock_wait_is_not_retried_over_a_write_that_stayed(db, sql, cred
     assert needs_a_person(outcome)
 
 
+@each_way
+async def test_nor_in_a_transaction_that_the_script_began_itself(db, sql, credits, credit):
+    script = f"BEGIN; {credit}; SELECT * FROM missing; COMMIT"
+    outcome = await sql.once(script, transaction=False)
+    assert credits() == 1
+    assert needs_a_person(outcome)
+
+
 @pytest.mark.parametrize("credit", [CREDITS["trigger"], CREDITS["procedure"]])
 async def test_nor_is_a_statement_that_runs_out_of_time(db, connect, credits, credit):
     sql = connect(db.settings(), timeout=db.short_timeout)
