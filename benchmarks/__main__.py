@@ -14,15 +14,15 @@ from tests.testbed.fake_api import FakeApi
 BENCHMARKS = {
     "backlog": (backlog.run, 1000),
     "inbox": (inbox.run, 1000),
-    "scale": (scale.run, 10_000),
-    "memory": (sharing.run_memory, 50),
     "cel": (sharing.run_cel, 800),
+    "memory": (sharing.run_memory, 50),
+    "scale": (scale.run, 10_000),  # last, since its objects stay in the API server
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("--only", action="append", choices=[*BENCHMARKS, "store"])
+    parser.add_argument("--only", action="append", choices=["store", *BENCHMARKS])
     parser.add_argument("--size", type=float, default=1, help="a share of the full size, such as 0.1")
     parser.add_argument(
         "--part", action="append", choices=comparison.PARTS, help="only this row of the store's benchmark"
@@ -36,7 +36,7 @@ def main() -> None:
         apiserver = ApiServer(Path(running)) if running else servers.enter_context(ApiServer())
         apiserver.cluster.install_crds()
         bench = Bench(apiserver, servers.enter_context(FakeApi()))
-        for name in options.only or (["store"] if options.part else [*BENCHMARKS, "store"]):
+        for name in options.only or (["store"] if options.part else ["store", *BENCHMARKS]):
             if name == "store":
                 comparison.run(bench, options.size, options.part or comparison.PARTS, options.rounds)
             else:

@@ -8,14 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.bench import MIB, PATIENCE, Bench, charge, for_each, print_table, verdict, wait_until_idle
+from benchmarks.bench import MIB, Bench, charge, for_each, print_table, verdict, wait_until_idle
 from controller.api.names import STARTED_AS
 from controller.cluster.client import OPERATOR, Cluster, path_of
 from controller.cluster.objects import Object
 from tests.testbed.cluster import Namespace
 from tests.testbed.manifests import Manifest, resource
 from tests.testbed.operator import Operator
-from tests.testbed.waiting import eventually
 
 
 @dataclass(frozen=True)
@@ -69,11 +68,7 @@ def _work_off(
     began = time.time()
     with make(namespace) as operator:
         bench.wait_for_calls(count)
-        wait_until_idle(operator)
-        # An operator is also idle while all its requests wait for the API server.
-        eventually(
-            lambda: bench.writes(namespace, began).count >= least_writes * count, timeout=PATIENCE, interval=3
-        )
+        bench.wait_for_writes(namespace, began, least_writes * count, operator)
         cpu, peak = operator.cpu_seconds() - start_up_cpu, operator.peak_rss_bytes()
         samples = _stop_and_read_samples(operator) - start_up_samples
     writes = bench.writes(namespace, began)

@@ -69,6 +69,17 @@ class Bench:
         spans = [span for span in spans if span[0] >= since]
         return Writes(len(spans), max(end for _, end in spans) - min(spans)[0] if spans else 0)
 
+    def wait_for_writes(self, namespace: Namespace, since: float, count: int, operator: Operator) -> None:
+        """An operator is also idle while all its requests wait for the API server."""
+        wait_until_idle(operator)
+        eventually(
+            lambda: self.writes(namespace, since).count >= count,
+            f"{count} writes",
+            timeout=PATIENCE,
+            interval=3,
+        )
+        wait_until_idle(operator)
+
     def wait_for_calls(self, count: int) -> None:
         eventually(lambda: len(self.calls) >= count, f"{count} calls", timeout=PATIENCE, interval=0.2)
 
@@ -93,11 +104,13 @@ def for_each(items: Iterable, work: Callable[[Cluster, object], Awaitable[None]]
 
 def wait_until_idle(operator: Operator, seconds: float = 3) -> None:
     """Judged by its CPU, since asking the API server would add to the load being measured."""
-    while True:
+
+    def is_idle() -> bool:
         before = operator.cpu_seconds()
         time.sleep(seconds)
-        if operator.cpu_seconds() - before <= 0.01 * seconds:
-            return
+        return operator.cpu_seconds() - before <= 0.01 * seconds
+
+    eventually(is_idle, "the operator to be idle", timeout=PATIENCE)
 
 
 def print_table(title: str, rows: Iterable[Iterable[object]]) -> None:

@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from benchmarks.bench import CLIENTS, Bench, charge, print_table, wait_until_idle
+from benchmarks.bench import CLIENTS, Bench, charge, print_table
 from tests.testbed.cluster import Namespace
 from tests.testbed.manifests import resource
 from tests.testbed.operator import Operator
 from tests.testbed.ports import free_port
+
+_LEAST_WRITES = 5  # the Operation, and the four of its run
 
 
 def _deliver_all(url: str, count: int) -> float:
@@ -47,7 +49,7 @@ def run(bench: Bench, count: int) -> None:
         began, url = time.time(), f"http://{address}/inbox/{namespace.name}/orders"
         accepted = _deliver_all(url, count)
         bench.wait_for_calls(count)
-        wait_until_idle(operator)
+        bench.wait_for_writes(namespace, began, _LEAST_WRITES * count, operator)
         finished = count / bench.writes(namespace, began).seconds
         repeats = _deliver_all(url, count)
 

@@ -12,6 +12,7 @@ from tests.testbed.operator import Operator
 from tests.testbed.waiting import eventually
 
 _PROBES = 30
+_LEAST_WRITES = 3  # of a new Stack: its mark, its Receipt and its status
 _probe_numbers = itertools.count()
 
 
@@ -32,7 +33,9 @@ def _populate(bench: Bench, namespace: Namespace, numbers: range) -> float:
     """Adds a Stack for each number and an Operation for every tenth. Gives the peak MiB while new."""
     bench.create_all(namespace, (_stack(f"tenant-{number}") for number in numbers))
     bench.create_all(namespace, (charge(f"order-{number}") for number in numbers[::10]))
+    began = time.time()
     with Operator(namespace) as operator:
+        bench.wait_for_writes(namespace, began, _LEAST_WRITES * len(numbers), operator)
         wait_until_idle(operator, 5)
         return operator.peak_rss_bytes() / MIB
 

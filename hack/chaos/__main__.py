@@ -96,7 +96,10 @@ def knock_over(
             console.print(f"{blow + 1} blows in {took:.0f} s; {arrived} of {len(workload.asked)} effects")
         time.sleep(max(0, next_blow - time.monotonic()))
     replicas.wait_for_thaws()
-    replicas.tally["effects before the faults stopped"] = len(workload.arrivals())
+    arrived = set(workload.arrivals())
+    for kind in KINDS:
+        count = sum(effect.kind == kind and effect.ref in arrived for effect in workload.asked)
+        replicas.tally[f"{kind} effects before the faults stopped"] = count
 
 
 def share(total: int, part: int, parts: int) -> range:
@@ -111,13 +114,13 @@ def drain(workload: Workload, replicas: Replicas, person: Person, patience: floa
         replicas.revive()
         try:
             operations = workload.namespace.list("Operation")
+            waiting = workload.unfinished(operations)
         except httpx.HTTPError as error:  # an overloaded API server gives up on a long listing
             if time.monotonic() > deadline:
-                raise
+                return [f"cannot see what is left: {error}"]
             console.print(f"Listing again: {error}")
             time.sleep(10)
             continue
-        waiting = workload.unfinished(operations)
         state = (len(waiting), len(set(workload.arrivals())))
         if state != last_state:
             last_state, deadline = state, time.monotonic() + patience

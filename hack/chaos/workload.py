@@ -4,14 +4,17 @@ import random
 import time
 from dataclasses import dataclass
 
+import httpx
+
 from hack.chaos.senders import TOKEN, Senders
 from tests.testbed.billing import Billing
-from tests.testbed.cluster import Namespace, phase_of
+from tests.testbed.cluster import ApiError, Namespace, phase_of
 from tests.testbed.fake_api import Reply, Request
 from tests.testbed.manifests import Manifest, connection, operation, resource, secret
 from tests.testbed.postgres import Postgres
 from tests.testbed.rabbitmq import RabbitMQ
 from tests.testbed.steps import charge_step
+from tests.testbed.waiting import eventually
 
 KINDS = {
     "key": "HTTP, target honours keys",
@@ -110,10 +113,24 @@ class Workload:
         )
         for effect in sorted(effects, key=lambda effect: not effect.is_declared):  # the slow ones first
             if effect.is_declared:
-                self.namespace.create(operation(effect.ref, _step(effect.kind), inputs={"ref": effect.ref}))
+                self._create(operation(effect.ref, _step(effect.kind), inputs={"ref": effect.ref}))
             elif effect.kind != "relay":
                 inbox = f"{effect.kind}-ordered" if effect.lane else effect.kind
                 self.senders.send(inbox, effect.ref, effect.lane, {"ref": effect.ref, "lane": effect.lane})
+
+    def _create(self, manifest: Manifest) -> None:
+        def is_created() -> bool:
+            try:
+                self.namespace.create(manifest)
+            except httpx.TransportError:
+                return False
+            except ApiError as error:  # an overloaded API server may give up, and store it all the same
+                if error.status != 409 and error.status < 500:
+                    raise
+                return error.status == 409
+            return True
+
+        eventually(is_created, "the API server to take an Operation", timeout=300)
 
     def arrivals(self) -> list[str]:
         """The ref of each effect, in the order in which its target took it."""

@@ -28,7 +28,9 @@ class StoreHistory:
 
     async def _namespace(self, name: str) -> ObjectView | None:
         found = await self._cluster.namespace(name, time.monotonic() - _FRESH_SECONDS)
-        return found or await self._cluster.namespace(name, None)  # making one takes no time
+        if found and not found.is_deleting:
+            return found
+        return await self._cluster.namespace(name, None)  # the next of its name may be there by now
 
     async def gap(self, subject: Subject, not_before: float | None = None) -> Gap | None:
         if (gap := await self._cluster.gap(subject, not_before)) is None:
