@@ -160,7 +160,6 @@ async def test_the_administrator_is_not_for_a_step_to_change(site):
 
 
 @pytest.mark.on("postgres", twins=())
-@pytest.mark.on("postgres", twins=())
 async def test_a_database_whose_drop_was_cut_short_is_not_as_declared(site):
     owner = await site.team()
     database = site.thing("database", name=owner.name, owner=owner.name)
@@ -170,6 +169,7 @@ async def test_a_database_whose_drop_was_cut_short_is_not_as_declared(site):
     assert owner.name not in site.databases()
 
 
+@pytest.mark.on("postgres", twins=())
 async def test_the_owner_of_a_database_is_not_dropped(site):
     owner = await site.team()
     assert f"still owns database {owner.name}" in (await site.thing("role", name=owner.name).delete()).message
