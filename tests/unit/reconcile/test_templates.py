@@ -320,7 +320,7 @@ def test_a_target_that_shows_the_lent_credential_cannot_put_it_in_the_tenants_se
 
 
 def test_nor_one_that_the_connection_spells_out_in_a_list():
-    spec = {"http": {"login": {"json": {"auth": [{"password": TOKEN}], "tokens": ["another-4f9c2b7e"]}}}}
+    spec = {"http": {"login": {"json": {"auth": [{"password": TOKEN}], "secrets": ["another-4f9c2b7e"]}}}}
     assert set(_credentials_spelled_out(spec)) == {TOKEN, "another-4f9c2b7e"}
 
 
