@@ -237,7 +237,16 @@ class Namespace:
             self.wait_gone(kind, name)
 
     def delete_all(self, kind: str) -> None:
-        self.cluster.request("DELETE", self.cluster.path(kind, self.name), propagationPolicy="Background")
+        def is_done() -> bool:
+            try:
+                self.cluster.request(
+                    "DELETE", self.cluster.path(kind, self.name), propagationPolicy="Background"
+                )
+            except httpx.RemoteProtocolError:  # the API server hangs up after a minute, with a part deleted
+                return False
+            return True
+
+        eventually(is_done, f"every {kind} to be deleted", timeout=300)
 
     def events(self, name: str | None = None) -> list[Manifest]:
         return [event for event in self.list("Event") if name in (None, event["involvedObject"].get("name"))]
